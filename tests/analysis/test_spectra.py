@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from doubledescent.analysis.curvature import Curvature
 from doubledescent.analysis.factored import linear_linearization
-from doubledescent.analysis.spectra import gauss_newton_spectrum, spectrum_cost
+from doubledescent.analysis.spectra import gauss_newton_spectrum, gram_spectrum, spectrum_cost, whitened
 from doubledescent.analysis.spectrum import Spectrum
 from doubledescent.errors import InputError
 from doubledescent.losses import named_loss
@@ -94,6 +94,21 @@ def test_saturated_rows_and_dead_units_change_nothing():
     y = network.outputs(X).argmax(axis=1)
     matrix = Dense(network.to_torch(), torch.tensor(X)).gauss_newton(lambda f: ORACLES["ce"](f, torch.tensor(y)))
     assert_spectrum(gauss_newton_spectrum(network.linearize(X), named_loss("ce"), y), matrix)
+
+
+@pytest.mark.parametrize(("rows", "width"), [(12, 9), (60, 5)])
+def test_a_saturated_softmax_leaves_lambda_r_its_digits(rows, width):
+    blurred = 0
+    for seed in range(40):
+        network, X = Network.initial((4, width, 3), "relu", seed), np.random.default_rng(seed).normal(size=(rows, 4))
+        network.parameters[:] *= 12
+        root = whitened(network.linearize(X), named_loss("ce"), np.zeros(rows, dtype=int))
+        exact = np.linalg.svdvals(root.jacobian().reshape(2 * rows, -1)) ** 2 / rows
+        spectrum = gram_spectrum(root)
+        blurred += bool(spectrum.warnings)
+        assert spectrum.rank == (exact > spectrum.tolerance).sum()
+        assert spectrum.smallest_nonzero == pytest.approx(exact[spectrum.rank - 1], rel=1e-4, abs=0)
+    assert blurred >= 10
 
 
 def test_facts_of_a_known_spectrum():

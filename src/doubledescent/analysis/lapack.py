@@ -44,6 +44,29 @@ def add_gram(total: np.ndarray, rows: np.ndarray) -> None:
     _call("dsyrk", b"U", b"T", size, length, 1.0, np.ascontiguousarray(rows), length, 1.0, total, stride)
 
 
+class DefiniteFactor:
+    """A = LLᵀ, written over A's C-ordered lower triangle. It raises LinAlgError unless A is positive definite.
+
+    >>> DefiniteFactor(np.array([[1.0, 0.0], [1.0, 2.0]])).solve(np.array([2.0, 3.0]))
+    array([1., 1.])
+    """
+
+    singular = False
+
+    def __init__(self, lower: np.ndarray) -> None:
+        self.factor, self.positive, info = lower, len(lower), np.zeros(1, np.intc)
+        _call("dpotrf", b"U", len(lower), lower, len(lower), info)
+        if info[0]:
+            raise np.linalg.LinAlgError("The matrix is not positive definite.")
+
+    def solve(self, vector: np.ndarray) -> np.ndarray:
+        """A⁻¹v. LAPACK's own solver is made for many vectors, and takes several times as long on one."""
+        size, solution = len(self.factor), np.array(vector, dtype=np.float64)
+        for transposed in (b"T", b"N"):
+            _call("dtrsv", b"U", transposed, b"N", size, self.factor, size, solution, 1)
+        return solution
+
+
 class IndefiniteFactor:
     """A = LDLᵀ with 1 × 1 and 2 × 2 pivots, written over A's C-ordered lower triangle.
 

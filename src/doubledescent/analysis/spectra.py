@@ -12,6 +12,9 @@ from doubledescent.losses import Loss, dense_targets
 
 TOO_LARGE = 'Use fewer rows, parameters="last-layer", or top eigenvalues from operator().'
 TARGET_NOISE = 1e-6  # float32 rows of probabilities sum to one only this nearly
+# Below this share of λ_max, a Gram matrix's rounding errors may leave an eigenvalue fewer than four digits. From the
+# side given, the tolerance stands far enough above those errors.
+BLURRED, SHARP_SIDE = 3e4 * EPSILON, 1000
 
 
 @dataclass(frozen=True)
@@ -77,7 +80,7 @@ def gram_spectrum(linearization: Linearization, kind: str = "gauss-newton", vect
         values = np.outer(*(_gram_eigenvalues(factor, linearization.backend) for factor in factors)).ravel()
     else:
         values = linearization.backend.eigenvalues(smaller_gram(linearization))
-    return Spectrum.of(values / len(linearization), linearization.size, resolution_of(linearization), kind)
+    return _spectrum_of(values, linearization, kind)
 
 
 def singular_spectrum(linearization: Linearization, kind: str = "gauss-newton") -> Spectrum:
@@ -120,9 +123,9 @@ def checked(values: np.ndarray) -> np.ndarray:
 
 
 def _significant(diagonal: np.ndarray) -> np.ndarray:
-    """Indices to keep of a Gram matrix. The others' trace, which bounds any eigenvalue's change, is below ε·λ_max."""
+    """Indices to keep of a Gram matrix. The others' trace, which bounds an eigenvalue's change, is lost in rounding."""
     order = np.argsort(checked(diagonal))
-    return np.sort(order[np.cumsum(diagonal[order]) > EPSILON * diagonal.max(initial=0)])
+    return np.sort(order[np.cumsum(diagonal[order]) > 0.01 * EPSILON * diagonal.max(initial=0)])
 
 
 def _gram_eigenvalues(matrix: np.ndarray, backend: Backend = NUMPY) -> np.ndarray:
@@ -131,12 +134,37 @@ def _gram_eigenvalues(matrix: np.ndarray, backend: Backend = NUMPY) -> np.ndarra
     return backend.eigenvalues(wide @ wide.T)
 
 
+def _spectrum_of(values: np.ndarray, linearization: Linearization, kind: str) -> Spectrum:
+    """From a Gram matrix's eigenvalues. Those around λ_r are measured again if rounding has blurred them."""
+    values, resolution = np.sort(values), resolution_of(linearization)
+    largest = values.max(initial=0)
+    smallest = values[values > resolution * largest].min(initial=np.inf)
+    if smallest < BLURRED * largest and min(linearization.outputs.size, linearization.size) < SHARP_SIDE:
+        first, stop = np.searchsorted(values, [resolution * largest / 8, 4 * smallest])
+        values[first:stop] = _ritz_values(linearization, first - len(values), stop - len(values))
+    return Spectrum.of(values / len(linearization), linearization.size, resolution, kind)
+
+
+def _ritz_values(linearization: Linearization, first: int, stop: int) -> np.ndarray:
+    """Some ascending eigenvalues of JᵀJ, by negative indices, from J itself on the Gram matrix's eigenvectors.
+
+    The vectors' errors enter only squared.
+    """
+    from scipy.linalg import eigh
+
+    by_rows = linearization.outputs.size < linearization.size
+    gram = linearization.kernel() if by_rows else linearization.moment()
+    vectors = eigh(gram, subset_by_index=(len(gram) + first, len(gram) + stop - 1))[1]
+    images = linearization.vjp(vectors.reshape(*linearization.shape, -1)) if by_rows else linearization.jvp(vectors)
+    return np.linalg.svdvals(images.reshape(-1, stop - first))[::-1] ** 2
+
+
 def _with_vectors(linearization: Linearization, kind: str) -> Spectrum:
     backend, rows, size = linearization.backend, linearization.outputs.size, linearization.size
     backend.require(5.0 * min(rows, size) * size, f"A full set of eigenvectors of {size:,} parameters", TOO_LARGE)
     gram = linearization.kernel() if rows < size else linearization.moment()
     values, vectors = backend.eigenpairs(backend.array(checked(gram)))
-    spectrum = Spectrum.of(values / len(linearization), size, resolution_of(linearization), kind)
+    spectrum = _spectrum_of(values, linearization, kind)
     vectors = vectors[:, ::-1][:, : spectrum.rank]
     if rows < size and spectrum.rank:
         vectors = linearization.vjp(vectors.reshape(*linearization.outputs.shape, -1))

@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from doubledescent.analysis.extremes import gauss_newton_extremes
+from doubledescent.analysis.extremes import gauss_newton_rank
 from doubledescent.models.family import Cell, Width
 from doubledescent.sweeps.experiment import Experiment
 
@@ -124,4 +124,4 @@ def distinct_rows(X: np.ndarray) -> int:
 def _rank(experiment: Experiment, cell: Cell) -> int:
     problem, rows = experiment.problem, experiment.split(cell).train
     linearization = experiment.family.initial(cell, problem.shape(cell)).linearize(rows.X)
-    return gauss_newton_extremes(linearization, problem.loss, rows.y, project=True).rank
+    return gauss_newton_rank(linearization, problem.loss, rows.y, project=True)
