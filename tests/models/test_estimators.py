@@ -2,10 +2,12 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn import ensemble
 from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.ensemble import RandomForestRegressor
@@ -178,6 +180,7 @@ def test_what_cannot_work_is_refused_before_training(estimator, y, options, mess
 
 USER_CODE = """
 import numpy as np
+from sklearn import ensemble
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
@@ -244,3 +247,25 @@ def test_a_helper_process_fits_the_same_estimator(monkeypatch):
     with ThreadPoolExecutor(1) as pool, processes._training_here:  # so that it cannot be fitted in this process
         (found,) = pool.submit(list, family.train([cell], problem)).result(timeout=60)
     np.testing.assert_equal(found.metrics, expected.metrics)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "name", "y"),
+    [
+        (ensemble.RandomForestClassifier(class_weight="balanced"), "n_estimators", NAMES),
+        (make_pipeline(StandardScaler(), ensemble.ExtraTreesRegressor()), "extratreesregressor__n_estimators", REAL),
+        (ensemble.BaggingRegressor(max_features=0.5), "n_estimators", REAL),
+        (ensemble.AdaBoostClassifier(), "n_estimators", NAMES),
+        (ensemble.AdaBoostRegressor(), "n_estimators", REAL),
+        (ensemble.GradientBoostingClassifier(subsample=0.5), "n_estimators", NAMES),
+        (ensemble.GradientBoostingRegressor(learning_rate=1, n_iter_no_change=1), "n_estimators", REAL),
+        (ensemble.HistGradientBoostingRegressor(max_features=0.5), "max_iter", REAL),
+    ],
+)
+def test_one_fit_of_an_ensemble_gives_every_size_as_its_own_fit_does(estimator, name, y):
+    family, cell, problem = prepared(estimator, X, y)
+    cells = [replace(cell, parameters=((name, size),)) for size in (3, 6, 1)]
+    assert family.batches([*cells, replace(cells[0], seed=1)]) == [cells, [replace(cells[0], seed=1)]]
+    together = [outcome.metrics["test_loss"][0] for outcome in family.train(cells, problem)]
+    assert together == [held_out_loss(estimator, X, y, **{name: size}) for size in (3, 6, 1)]
+    assert len(set(together)) > 1

@@ -3,9 +3,11 @@
 import difflib
 import math
 import threading
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any, NoReturn
 
@@ -20,6 +22,7 @@ from doubledescent.data.names import listed
 from doubledescent.data.rows import Split
 from doubledescent.errors import InputError
 from doubledescent.losses import Loss
+from doubledescent.models.estimator_ensembles import first_members, size_parameter
 from doubledescent.models.estimator_outputs import FittedEstimator, estimator_inputs
 from doubledescent.models.family import METRICS, Cell, Family, Outcome, Problem, Shape, State
 from doubledescent.models.identity import Identity
@@ -51,6 +54,8 @@ class EstimatorFamily(Family):
         identity = Identity(self.estimator)
         self._digest = identity.digest
         self._draws_globally = any("rand" in name and name != "random_state" for name in identity.names)
+        # Code that draws from the global generators while it predicts would see them in another state.
+        self._size_parameter = None if self._draws_globally else size_parameter(self.estimator)
 
     def describe(self) -> dict[str, Any]:
         return {"name": "estimator", "estimator": self.label}
@@ -111,12 +116,26 @@ class EstimatorFamily(Family):
     def memory(self, cell: Cell, problem: Problem) -> float:
         return 32.0 * cell.samples * math.prod(problem.shape(cell).inputs)
 
+    def batches(self, cells: Sequence[Cell]) -> list[list[Cell]]:
+        """Ensembles that differ only in size come from one fit of the largest."""
+        batches = defaultdict(list)
+        for place, cell in enumerate(cells):
+            others = dict(cell.parameters)
+            size = others.pop(self._size_parameter or "", None)
+            shares = type(size) is int and size > 0
+            batches[repr(replace(cell, parameters=tuple(others.items()))) if shares else place].append(cell)
+        return list(batches.values())
+
     def train(self, cells: Sequence[Cell], problem: Problem) -> Iterator[Outcome]:
-        for cell in cells:
+        done: dict[int, Outcome] = {}
+        for batch in self.batches(cells):
             if problem.cancelled.is_set():
                 raise CancelledError
-            work = partial(self._outcome, cell, problem.split(cell), problem.loss, self.identity(cell, problem))
-            yield run_alone(work, problem.cancelled, __name__)
+            work = partial(
+                self._outcomes, batch, problem.split(batch[0]), problem.loss, self.identity(batch[0], problem)
+            )
+            done.update(zip(map(id, batch), run_alone(work, problem.cancelled, __name__), strict=True))
+        yield from (done[id(cell)] for cell in cells)
 
     def refit(self, cell: Cell, problem: Problem) -> FittedEstimator:
         """The cell's model, fitted again from the same rows and seed."""
@@ -130,19 +149,20 @@ class EstimatorFamily(Family):
     def restore(self, cell: Cell, shape: Shape, state: State) -> NoReturn:
         raise InputError(f"A fitted {self.label} is not stored. It has to be fitted again.")
 
-    def _outcome(self, cell: Cell, split: Split, loss: Loss, identity: str, _: Any, in_helper: bool) -> Outcome:
+    def _outcomes(
+        self, batch: list[Cell], split: Split, loss: Loss, identity: str, _: Any, in_helper: bool
+    ) -> list[Outcome]:
         # A helper imports the user's code afresh, and so may find other code or other globals.
-        if in_helper and Identity(self.estimator).digest + Identity(cell.parameters).digest != identity:
+        if in_helper and Identity(self.estimator).digest + Identity(batch[0].parameters).digest != identity:
             raise UnfaithfulCopyError
-        estimator = self._configured(cell)
-        with self._repeatable(estimator, cell.seed):
+        sizes = [dict(cell.parameters).get(self._size_parameter or "", 0) for cell in batch]
+        largest = batch[sizes.index(max(sizes))]
+        estimator = self._configured(largest)
+        with self._repeatable(estimator, largest.seed):
             fitted = self._fit(estimator, split, loss.name)
-            metrics = score(lambda rows: fitted.outputs(rows.X)[None], split, loss)
-        scored = ["train_loss"] + ["test_loss"] * (split.test is not None)
-        if not all(np.isfinite(metrics[name]).all() for name in scored):
-            undefined = {name: np.full(1, np.nan) for name in METRICS}
-            return Outcome("diverged", undefined, message="The estimator's predictions are not finite.")
-        return Outcome("ok", metrics, parameters=fitted.parameter_count())
+            if len(batch) == 1:
+                return [_scored(fitted, split, loss)]
+            return [_scored(replace(fitted, estimator=first_members(estimator, size)), split, loss) for size in sizes]
 
     def _configured(self, cell: Cell) -> Any:
         """A clone with the cell's parameters, in which each unset random_state comes from the cell's seed."""
@@ -183,6 +203,15 @@ class EstimatorFamily(Family):
             estimator_inputs(rows.X, self.takes_raw_columns), y, **({"groups": rows.groups} if grouped else {})
         )
         return FittedEstimator(estimator, loss, encoder, labels, own_units, self.takes_raw_columns)
+
+
+def _scored(fitted: FittedEstimator, split: Split, loss: Loss) -> Outcome:
+    metrics = score(lambda rows: fitted.outputs(rows.X)[None], split, loss)
+    scored = ["train_loss"] + ["test_loss"] * (split.test is not None)
+    if not all(np.isfinite(metrics[name]).all() for name in scored):
+        undefined = {name: np.full(1, np.nan) for name in METRICS}
+        return Outcome("diverged", undefined, message="The estimator's predictions are not finite.")
+    return Outcome("ok", metrics, parameters=fitted.parameter_count())
 
 
 @cache
