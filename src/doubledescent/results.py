@@ -35,6 +35,8 @@ def jsonable(value: Any) -> Any:
     >>> jsonable({"losses": np.array([1.5, np.nan])})
     {'losses': [1.5, None]}
     """
+    if type(value) in (int, str):  # most of what a table holds
+        return value
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, dict):

@@ -125,7 +125,7 @@ def test_an_estimators_parameter_may_be_none(tmp_path, no_report):
         ({"width": 3}, "other axes"),
         ({"over": "samples", "values": [10, 1000]}, "only 60 rows"),
         ({"over": "epochs", "values": [1000]}, "ends after 40"),
-        ({"device": "cuda"}, "only torch models"),
+        ({"model": "linear", "device": "cuda"}, "device is .cuda."),
         ({"epochs": 3}, "dd.Training"),
     ],
 )

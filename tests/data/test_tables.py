@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from doubledescent.data import limits
-from doubledescent.data.cells import as_days, parse_number
+from doubledescent.data.cells import as_days, as_numbers, parse_number
 from doubledescent.data.source import load_source
-from doubledescent.data.tables import as_numbers, read_table, write_csv
+from doubledescent.data.tables import read_table, write_csv
 from doubledescent.errors import InputError, TooLargeError
 
 _rng = np.random.default_rng(0)

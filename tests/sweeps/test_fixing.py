@@ -81,6 +81,23 @@ def test_best_model_never_falls_back_on_test_rows(tmp_path, no_report):
         dd.load(tmp_path).best_model()
 
 
+@pytest.mark.parametrize("over", [{}, {"over": "epochs", "width": 8, "values": [1, 40]}])
+def test_a_loaded_run_reads_its_file_again_to_choose_the_best_model(over, tmp_path, monkeypatch, no_report):
+    X, y = blobs()
+    table = pd.DataFrame(X).add_prefix("x").assign(y=y)
+    monkeypatch.chdir(tmp_path)
+    table.to_csv("rows.csv", index=False)
+    fresh = quick_sweep("rows.csv", target="y", drop=["x0"], out="run", **{"values": [1, 16]} | over).best_model()
+    monkeypatch.chdir(tmp_path / "run")
+    pd.testing.assert_series_equal(dd.load(".").best_model().row, fresh.row)
+    table[1:].to_csv("../rows.csv", index=False)
+    with pytest.raises(dd.InputError, match="has changed since the sweep"):
+        dd.load(".").best_model()
+    (tmp_path / "rows.csv").unlink()
+    with pytest.raises(dd.InputError, match="cannot be read"):
+        dd.load(".").best_model()
+
+
 def test_a_table_with_nearly_as_many_columns_as_rows_shows_its_peak_and_the_cure():
     run = dd.sweep(regression(300, features=280), model="linear", fix=True, curvature=False, progress=False)
     assert run.verdict.peaks == [pytest.approx(280, abs=3)]

@@ -11,7 +11,6 @@ from doubledescent.data.source import Source, load_source
 from doubledescent.data.splits import Sampling, Splitter
 from doubledescent.errors import InputError, check_choice, check_count
 from doubledescent.models.family import Family, Width
-from doubledescent.resources import usable_cores
 from doubledescent.sweeps.conduct import conduct, open_workers
 from doubledescent.sweeps.experiment import Experiment
 from doubledescent.sweeps.plan import make_plan
@@ -108,9 +107,7 @@ def sweep(
             request,
             plan,
             command,
-            lambda record: Run(
-                record, store, family, experiment, workers=workers or usable_cores(), progress=progress
-            ).save(),
+            lambda record: Run(record, store, family, experiment, workers=workers, progress=progress).save(),
         )
 
 

@@ -80,17 +80,21 @@ def seeded_global_generators(seed: int = 0) -> Iterator[None]:
 
 def is_dataset(data: Any) -> bool:
     """Whether it is a torch Dataset, or indexes like one."""
-    if any(kind.__name__ == "IterableDataset" for kind in type(data).__mro__):
+    if _streams(data):
         return True
     indexes = hasattr(data, "__getitem__") and hasattr(data, "__len__")
     return indexes and not hasattr(data, "shape") and not isinstance(data, dict | tuple | str | bytes)
+
+
+def _streams(data: Any) -> bool:
+    return any(kind.__name__ == "IterableDataset" for kind in type(data).__mro__)
 
 
 def read_dataset(dataset: Any) -> tuple[Any, Any]:
     """(X, y) from a Dataset of (input, target) pairs. Random transforms are drawn once."""
     if type(dataset).__name__ == "TensorDataset" and len(dataset.tensors) == 2:
         return dataset.tensors[0], dataset.tensors[1]
-    streams = any(kind.__name__ == "IterableDataset" for kind in type(dataset).__mro__)
+    streams = _streams(dataset)
     inputs, targets = [], []
     with seeded_global_generators():
         for row, item in enumerate(dataset if streams else (dataset[i] for i in range(len(dataset)))):

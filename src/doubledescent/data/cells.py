@@ -27,6 +27,7 @@ NUMBER_PATTERNS = {
     )
     for mark, group in (".,", ",.")
 }
+_PLAIN_NUMBER = re.compile(r"-?\d+(?:\.\d+)?", re.ASCII)  # most cells, which need no tidying
 _CLOCK = r"(?:[T ,]+\d{1,2}:\d\d.*)?"
 _YEAR_FIRST = re.compile(rf"\d{{4}}[-/.]\d{{1,2}}[-/.]\d{{1,2}}{_CLOCK}|\d{{4}}-(?:0\d|1[0-2])")
 _YEAR_LAST = re.compile(rf"(\d{{1,2}})([-/.])(\d{{1,2}})\2(?:\d{{4}}|\d\d){_CLOCK}")
@@ -72,6 +73,8 @@ def parse_number(text: str, mark: str) -> float | None:
     >>> parse_number("1.234,5 €", ","), parse_number("(12.5%)", "."), parse_number("1,5", ".")
     (1234.5, -0.125, None)
     """
+    if mark == "." and _PLAIN_NUMBER.fullmatch(text):
+        return float(text)
     if text.lower() in NO_NUMBER:
         return np.nan
     bare = text.translate(_TIDY).strip(_UNITS + " ")
@@ -99,7 +102,8 @@ def parse_numbers(labels: Iterable[str], mark: str) -> np.ndarray | None:
 
 def is_number(text: str) -> bool:
     """Whether the text spells a number with either decimal mark."""
-    return text.lower() not in NO_NUMBER and any(parse_number(text, mark) is not None for mark in ".,")
+    spelled = parse_number(text, ".") is not None or parse_number(text, ",") is not None
+    return spelled and text.lower() not in NO_NUMBER
 
 
 def is_date(text: str) -> bool:

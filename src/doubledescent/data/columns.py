@@ -50,13 +50,14 @@ def choose_columns(frame: pd.DataFrame, targets: np.ndarray, keep: Collection[st
     capped, telling = [], []
     for name in frame.columns:
         column, values, filled = _read(frame[name])
-        reason = _useless(values[filled], column.kind == "category" and not filled.all())
+        known, their_targets = (values, targets) if filled.all() else (values[filled], targets[filled])
+        reason = _useless(known, column.kind == "category" and not filled.all())
         if not reason and name not in keep:
-            if _copies_target(values[filled], targets[filled], column.kind):
+            if _copies_target(known, their_targets, column.kind):
                 copies.append(name)
                 reason = "a copy of the target"
             else:
-                reason = _identifies(column, frame[name], values[filled])
+                reason = _identifies(column, frame[name], known)
         if reason:
             left_out.setdefault(reason, []).append(name)
             continue
@@ -64,7 +65,7 @@ def choose_columns(frame: pd.DataFrame, targets: np.ndarray, keep: Collection[st
         empty_cells[name] = int((~filled).sum())
         if column.kind == "category" and values.max() >= MAX_CATEGORIES:
             capped.append(name)
-        if name not in keep and _bands_target(values[filled], targets[filled], column.kind):
+        if name not in keep and _bands_target(known, their_targets, column.kind):
             telling.append(name)
     notes = _encoding_notes(columns, empty_cells, capped) + _left_out_notes(left_out)
     if telling:
@@ -163,6 +164,8 @@ def _renames(values: np.ndarray, target: np.ndarray) -> bool:
 
 
 def _same_order(values: np.ndarray, target: np.ndarray) -> bool:
+    if (np.diff(values) * np.sign(np.diff(target)) < 0).any():  # nearly always so, which spares the sorting
+        return False
     steps = np.diff(values[np.lexsort((values, target))])
     levels = len(np.unique(target))
     if levels < 2 or (steps < 0).any() or np.count_nonzero(steps) + 1 < min(10, levels):

@@ -1,4 +1,4 @@
-"""CSV and TSV text as a grid of cells."""
+"""CSV and TSV text as a grid of cells. The text stays in UTF-8 bytes, which Arrow reads without a copy."""
 
 import csv
 import io
@@ -15,13 +15,13 @@ from doubledescent.data.limits import require_file
 from doubledescent.errors import InputError
 
 _SEPARATORS = "\t;|,"  # commas come last in a tie, since they also occur in numbers and names
-_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
+_LINE = re.compile(rb"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 
 
-def find_separator(text: str) -> str:
+def find_separator(text: bytes) -> str:
     """The separator that cuts the most of the first lines into the same number of cells.
 
-    >>> find_separator("Prices, 2024\\na;b\\n1,5;2,5\\n")
+    >>> find_separator(b"Prices, 2024\\na;b\\n1,5;2,5\\n")
     ';'
     """
 
@@ -35,7 +35,7 @@ def find_separator(text: str) -> str:
     return max(_SEPARATORS, key=agreement)
 
 
-def read_grid(text: str, separator: str, name: str) -> tuple[Grid, list[str]]:
+def read_grid(text: bytes, separator: str, name: str) -> tuple[Grid, list[str]]:
     """The cells, and notes on rows that were left out."""
     reader = _reader(text, separator)
     try:
@@ -45,8 +45,8 @@ def read_grid(text: str, separator: str, name: str) -> tuple[Grid, list[str]]:
     if not any(cell.strip() for row in head for cell in row):
         raise InputError(f"There is no table in the first {HEAD_ROWS} rows of {name}.")
     start = find_header(list(head))
-    offset = sum(map(len, islice(_lines(text), line_counts[start])))
-    if (columns := _regular_columns(text, offset, separator, len(head[start]))) is not None:
+    *_, header_end = islice(_LINE.finditer(text), line_counts[start])
+    if (columns := _regular_columns(text, header_end.end(), separator, len(head[start]))) is not None:
         return Grid(head[start], columns, start + 2), []
     require_file(len(text), 20, name)
     rows: list[list[str]] = []
@@ -57,18 +57,18 @@ def read_grid(text: str, separator: str, name: str) -> tuple[Grid, list[str]]:
     return grid_from_rows(rows, start, name)
 
 
-def _regular_columns(text: str, offset: int, separator: str, width: int) -> list[pa.ChunkedArray] | None:
+def _regular_columns(text: bytes, offset: int, separator: str, width: int) -> list[pa.ChunkedArray] | None:
     """Arrow's fast reading of the text from `offset` on, if every row is as wide as the header and quotes are plain."""
-    if '"' in text and (text.count('"') % 2 or f'{separator} "' in text):
+    quoted = b'"' in text
+    if quoted and (text.count(b'"') % 2 or f'{separator} "'.encode() in text):
         return None
     names = [str(position) for position in range(width)]
     try:
         return arrow_csv.read_csv(
-            pa.py_buffer(text.encode())[len(text[:offset].encode()) :],
-            arrow_csv.ReadOptions(column_names=names, block_size=2**24),
-            arrow_csv.ParseOptions(delimiter=separator, newlines_in_values='"' in text, ignore_empty_lines=False),
+            pa.py_buffer(text)[offset:],
+            arrow_csv.ReadOptions(column_names=names, block_size=max(2**22, 2**12 * width)),
+            arrow_csv.ParseOptions(delimiter=separator, newlines_in_values=quoted, ignore_empty_lines=False),
             arrow_csv.ConvertOptions(
-                check_utf8=False,
                 column_types=dict.fromkeys(names, pa.string()),
                 null_values=[""],
                 strings_can_be_null=True,
@@ -78,12 +78,8 @@ def _regular_columns(text: str, offset: int, separator: str, width: int) -> list
         return None
 
 
-def _lines(text: str) -> Iterator[str]:
-    return (match[0] for match in _LINE.finditer(text))
-
-
-def _reader(text: str, separator: str, strict: bool = False) -> Iterator[list[str]]:
-    lines = io.StringIO(text, newline="") if strict else _lines(text)  # the first copies the text, but is quicker
+def _reader(text: bytes, separator: str, strict: bool = False) -> Iterator[list[str]]:
+    lines = io.TextIOWrapper(io.BytesIO(text), encoding="utf-8", newline="")
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 

@@ -2,7 +2,6 @@
 
 import importlib.util
 import math
-import os
 import warnings
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ import numpy as np
 from doubledescent.data.arrays import read_npz, seeded_global_generators
 from doubledescent.data.limits import require_values
 from doubledescent.errors import InputError, check_count
+from doubledescent.files import atomic_path
 from doubledescent.resources import cache_folder, require_memory
 
 Pair = tuple[np.ndarray, np.ndarray]
@@ -70,14 +70,9 @@ def _cached_mnist1d(rows: int, folder: Path) -> Pair:
         stored = read_npz(path)
         return stored["X"], stored["y"]
     X, y = _generate_mnist1d(rows)
-    partial = path.with_suffix(f".{os.getpid()}.npz")
-    with suppress(OSError):  # an unwritable cache costs only time
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            np.savez(partial, X=X, y=y)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+    # An unwritable cache costs only time.
+    with suppress(OSError), atomic_path(path) as temporary, temporary.open("wb") as file:
+        np.savez(file, X=X, y=y)
     return X, y
 
 

@@ -1,6 +1,7 @@
 """A user's data, checked and described, before any split or scaling."""
 
 import hashlib
+import os
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,9 +16,7 @@ from doubledescent.data.joining import join_arrays, join_tables
 from doubledescent.data.labelling import label_rows
 from doubledescent.data.named import TRAIN_SIZES
 from doubledescent.data.parts import read_part
-from doubledescent.data.targets import (
-    TASKS,
-)
+from doubledescent.data.targets import TASKS
 from doubledescent.errors import InputError, check_choice
 
 
@@ -43,6 +42,7 @@ class Source:
     default_train_size: int | None  # of a named set
     test_given: bool  # by the user, who then expects all the other rows to be trained on
     notes: tuple[str, ...]
+    origin: dict[str, Any] | None  # the arguments of `load_source`, if JSON can hold them all
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -98,6 +98,7 @@ def load_source(
     Read 4 rows of 4 features from the data.
     The task is classification, with 2 classes: 'a', 'b'.
     """
+    origin = _origin(locals())
     if task is not None:
         check_choice("task", task, TASKS)
     own = read_part(data, _names(target), "data")
@@ -153,7 +154,23 @@ def load_source(
         default_train_size=TRAIN_SIZES[own.name] if own.named and test is None else None,
         test_given="test" in held and (test is not None or not own.named),
         notes=(*notes, *(note for part in labelled.parts for note in part.notes), *labelled.notes, *tie_notes),
+        origin=origin,
     )
+
+
+def _origin(arguments: dict[str, Any]) -> dict[str, Any] | None:
+    """Without those that are not set, and with files named so that they are found from any folder."""
+    origin = {}
+    for name, value in arguments.items():
+        if name in ("data", "test", "validation") and isinstance(value, str | os.PathLike):
+            path = os.path.expanduser(value)  # noqa: PTH111 (Path raises on a name that is too long)
+            value = os.path.abspath(path) if os.path.isfile(path) else path  # noqa: PTH100, PTH113
+        parts = value if name in ("target", "drop", "keep") and isinstance(value, list | tuple) else [value]
+        if not all(isinstance(part, str | int | None) for part in parts):
+            return None
+        if value is not None and parts:
+            origin[name] = value
+    return origin
 
 
 def _names(names: Any) -> list[Any]:

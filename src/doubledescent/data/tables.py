@@ -1,11 +1,12 @@
 """Reading and writing table files."""
 
 import gzip
-import json
+import math
 import os
 import re
 import zipfile
 import zlib
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +15,15 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from doubledescent.data.cells import as_numbers, label
+from doubledescent.data.cells import label
 from doubledescent.data.delimited import find_separator, read_grid
+from doubledescent.data.json_tables import read_json
 from doubledescent.data.layout import HEAD_ROWS, Grid, column_names, data_rows, find_header, grid_from_rows
 from doubledescent.data.limits import MAX_FILE_BYTES, require_file, require_values
-from doubledescent.data.names import find_column, listed
+from doubledescent.data.names import listed
 from doubledescent.data.text_columns import typed_columns
 from doubledescent.errors import InputError
 from doubledescent.files import atomic_path
-
-__all__ = ["as_numbers", "find_column", "read_table", "write_csv"]
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _JSON = (".jsonl", ".ndjson", ".json")
@@ -47,8 +47,7 @@ def read_table(path: str | os.PathLike[str]) -> pd.DataFrame:
         elif suffix in _WORKBOOKS:
             frame = _read_workbook(path)
         else:
-            text = _read_text(path)
-            frame = (_read_json if suffix in _JSON or text.startswith('{"') else _read_delimited)(text, path.name)
+            frame = _read_text(path, is_json=suffix in _JSON)
     except InputError:
         raise
     except (OSError, EOFError, UnicodeError, OverflowError, zlib.error, zipfile.BadZipFile, pa.ArrowException) as error:
@@ -75,7 +74,17 @@ def _inert(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value) else value
 
 
-def _read_text(path: Path) -> str:
+def _read_text(path: Path, is_json: bool) -> pd.DataFrame:
+    text = _as_utf8(path)
+    if is_json or text.startswith(b'{"'):
+        return read_json(text.decode(), path.name)
+    separator = find_separator(text)
+    grid, notes = read_grid(text, separator, path.name)
+    del text  # as large as the numbers that are about to be made
+    return _frame(grid, path.name, notes, None if separator == ";" else ".", fixed=separator == ",")
+
+
+def _as_utf8(path: Path) -> bytes:
     require_file(path.stat().st_size, 6, path.name)
     if path.suffix.lower() == ".gz":
         with gzip.open(path) as stream:
@@ -85,16 +94,10 @@ def _read_text(path: Path) -> str:
     encoding = chardet.detect(raw, max_bytes=len(raw) + 1)["encoding"]  # the first accent may come late
     if encoding is None:
         raise InputError(f"{path.name} is not text in a known encoding. Save it as UTF-8, in {_FORMATS}.")
-    text = raw.decode(encoding)
+    text = raw if encoding in ("ascii", "utf-8") else raw.decode(encoding).encode()
     if not text or text.isspace():
         raise InputError(f"{path.name} is empty.")
     return text
-
-
-def _read_delimited(text: str, name: str) -> pd.DataFrame:
-    separator = find_separator(text)
-    grid, notes = read_grid(text, separator, name)
-    return _frame(grid, name, notes, None if separator == ";" else ".", fixed=separator == ",")
 
 
 def _frame(grid: Grid, name: str, notes: list[str], usual_mark: str | None, fixed: bool) -> pd.DataFrame:
@@ -108,7 +111,7 @@ def _frame(grid: Grid, name: str, notes: list[str], usual_mark: str | None, fixe
         )
         if heading.strip() or not pd.isna(values).all()
     }
-    frame = pd.DataFrame(columns, index=pd.Index(grid.first_row + np.flatnonzero(kept)))
+    frame = pd.DataFrame(columns, index=pd.Index(grid.first_row + np.flatnonzero(kept)), copy=False)
     notes = [*notes, *row_notes]
     if grid.first_row > 2:
         notes.insert(0, f"The column names of {name} are in row {grid.first_row - 1}. The rows above are left out.")
@@ -121,13 +124,16 @@ def _frame(grid: Grid, name: str, notes: list[str], usual_mark: str | None, fixe
 
 def _ends_with_sums(frame: pd.DataFrame) -> bool:
     """Whether most numbers in the last row are their columns' sums, under whatever label."""
-    numbers = frame.iloc[:, :50].select_dtypes("number").to_numpy(dtype=np.float64)
-    if len(numbers) < 10:
+
+    def is_sum(last: float, above: np.ndarray) -> bool:
+        finite = np.isfinite(above)
+        return math.isclose(last, above.sum(where=finite), rel_tol=1e-5) and np.count_nonzero(above[finite]) > 5
+
+    if len(frame) < 10:
         return False
-    last, above = numbers[-1], np.nan_to_num(numbers[:-1], posinf=0, neginf=0)
-    telling = np.isfinite(last) & (last != 0)
-    sums = np.isclose(last, above.sum(axis=0), rtol=1e-5, atol=0) & (np.count_nonzero(above, axis=0) > 5)
-    return bool(2 * (sums & telling).sum() > telling.sum())
+    columns = (cells.to_numpy(np.float64) for _, cells in islice(frame.items(), 50) if cells.dtype.kind in "iuf")
+    sums = [is_sum(values[-1], values[:-1]) for values in columns if np.isfinite(values[-1]) and values[-1]]
+    return 2 * sum(sums) > len(sums)
 
 
 def _read_workbook(path: Path) -> pd.DataFrame:
@@ -167,73 +173,3 @@ def _read_parquet(path: Path) -> pd.DataFrame:
     frame.columns, frame.index = pd.Index(column_names(list(map(str, frame.columns)))), pd.RangeIndex(1, len(frame) + 1)
     frame.attrs = {}
     return frame
-
-
-def _read_json(text: str, name: str) -> pd.DataFrame:
-    require_file(len(text), 12, name)
-    records, notes = _json_records(text, name)
-    for number, record in records.items():
-        if not isinstance(record, dict):
-            raise InputError(f"Row {number} of {name} is not a JSON object. Write one object of named values per line.")
-    rows = [_flat(record) for record in records.values()]
-    keys = list(dict.fromkeys(key for row in rows for key in row))
-    require_values(len(rows) * len(keys), 32, name)
-    columns = {key: _json_column([row.get(key) for row in rows]) for key in keys}
-    frame = pd.DataFrame(columns, index=pd.Index(list(records))).set_axis(column_names(keys), axis=1)
-    frame.attrs = {"notes": tuple(notes)}
-    return frame
-
-
-def _json_records(text: str, name: str) -> tuple[dict[int, Any], list[str]]:
-    """Records by row number, from one object a line or from one JSON document."""
-    lines = {number: line for number, line in enumerate(re.split(r"\r\n?|\n", text), 1) if line.strip()}
-    first = next(iter(lines.values())).strip()
-    if len(lines) == 1 or first.startswith("[") or first == "{":
-        return dict(enumerate(_document_records(_parse_json(text, 1, name)), 1)), []
-    notes = []
-    if not text.rstrip().endswith("}") and not text.endswith(("\n", "\r")):  # its writer was stopped in mid-line
-        notes.append(f"Left out row {lines.popitem()[0]} of {name}, which is incomplete.")
-    return {number: _parse_json(line, number, name) for number, line in lines.items()}, notes
-
-
-def _parse_json(text: str, first_line: int, name: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError) as error:
-        line, reason = first_line + getattr(error, "lineno", 1) - 1, getattr(error, "msg", error)
-        raise InputError(f"Row {line} of {name} is not valid JSON ({reason}). Correct or remove it.") from error
-
-
-def _document_records(document: Any) -> list[Any]:
-    """A list of records, an object that holds one such list, or an object of columns, as lists or by row label."""
-    if not isinstance(document, dict):
-        return document if isinstance(document, list) else [document]
-    lists = [value for value in document.values() if isinstance(value, list) and value]
-    if len(tables := [value for value in lists if isinstance(value[0], dict)]) == 1:
-        return tables[0]
-    if len(lists) == len(document) and len(set(map(len, lists))) == 1:
-        return [dict(zip(document, row, strict=True)) for row in zip(*lists, strict=True)]
-    columns = [value for value in document.values() if isinstance(value, dict) and len(value) > 1]
-    if columns and len(columns) == len(document) and all(column.keys() == columns[0].keys() for column in columns):
-        return [{name: column[row] for name, column in document.items()} for row in columns[0]]  # as pandas writes
-    return [document]
-
-
-def _flat(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
-    for key, value in record.items():
-        if isinstance(value, dict):
-            flat.update(_flat(value, f"{prefix}{key}."))
-        else:
-            flat[prefix + key] = value
-    return flat
-
-
-def _json_column(values: list[Any]) -> Any:
-    kinds = set(map(type, values))
-    if float in kinds and kinds <= {float, int, type(None)}:
-        return np.array(values, dtype=np.float64)
-    if list in kinds:
-        return pd.Series(values, dtype=object).array
-    text = pa.chunked_array([[None if value is None else str(value) for value in values]], pa.string())
-    return typed_columns([text], ".", fixed=True)[0]

@@ -1,5 +1,6 @@
 """Typed columns from a file's text. The decimal mark is settled for the file as a whole."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import pyarrow.compute as pc
 from doubledescent.data.cells import NO_NUMBER, NO_VALUE, NUMBER_PATTERNS, parse_numbers
 
 _GLANCE = 50  # cells that are tried before a whole column is
+_WORTH_THREADS = 200_000  # cells
 _EXACT = 2**53  # larger whole numbers are identifiers, which floats would merge
 
 
@@ -18,7 +20,11 @@ def typed_columns(texts: list[pa.ChunkedArray], usual_mark: str | None, fixed: b
 
     `usual_mark` is how to read 1.234 where no column shows the mark. If it is `fixed`, no column can overrule it.
     """
-    readings = [_readings(column) for column in texts]
+    if sum(map(len, texts)) < _WORTH_THREADS:
+        readings = list(map(_readings, texts))
+    else:
+        with ThreadPoolExecutor(pa.cpu_count()) as pool:  # Arrow's kernels release the interpreter lock
+            readings = list(pool.map(_readings, texts))
     shown = {mark for found in readings if len(found) == 1 for mark in found if mark}
     mark = next(iter(shown)) if len(shown) == 1 else None
     columns = []

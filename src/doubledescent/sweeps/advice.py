@@ -90,10 +90,7 @@ def best_rows(rows: pd.DataFrame, column: str = "selection_loss") -> pd.DataFram
         raise InputError("Every model of this run diverged or failed, so none is best. Lower the learning rate.")
     usable = rows[(rows["status"] == "ok") & rows[column].notna()]
     if usable.empty:
-        raise InputError(
-            "This run has no validation losses to choose a model on, and test rows never choose. "
-            "Call best_model() on what dd.sweep returns, sweep with fix=True, or name a model with run.model()."
-        )
+        raise InputError("No model of this run has a finite validation loss, so none is best. Name one with model().")
     points = [usable["remedy"], usable["position"].map(repr)]
     grouped = usable[column].groupby(points)
     # A point where some seeds diverged would be judged on its lucky ones.

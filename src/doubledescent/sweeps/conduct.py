@@ -50,7 +50,8 @@ def conduct(runner: Runner, request: Request, plan: Plan, command: str, finish: 
     setting = _setting(experiment, request, plan, command, [fixer.note()] if fixer else [])
     with store.writing(setting):
         runner.progress.say([*setting.notes, *(s for each in selections for s in each.left_out)])
-        runner.progress.say([_estimate(runner, plan, selections, request.fix)])
+        if runner.progress.shown:
+            runner.progress.say([_estimate(runner, plan, selections, request.fix)])
         if not experiment.family.differentiable:
             keep_raw_rows(store, experiment.splitter.source)
         runner.train((point.cell for point in plan.points), "Training")
@@ -96,6 +97,7 @@ def _setting(experiment: Experiment, request: Request, plan: Plan, command: str,
         targets=splitter.source.target_names,
         grouped=splitter.source.groups is not None,
         group_column=splitter.source.group_column,
+        origin=splitter.source.origin,
     )
 
 

@@ -14,6 +14,7 @@ class Progress:
     """One bar per stage. Bars move by estimated time, since a wide model takes far longer than a narrow one."""
 
     def __init__(self, show: bool) -> None:
+        self.shown = show
         self._console = Console(stderr=True, quiet=not show, markup=False, highlight=False, emoji=False)
         columns = (progress.BarColumn(), progress.TextColumn("{task.fields[count]}"), progress.TimeElapsedColumn())
         self._bars = progress.Progress(

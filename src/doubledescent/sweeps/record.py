@@ -45,6 +45,7 @@ class Setting:
     targets: tuple[str, ...] = ()  # the names of the target's columns
     grouped: bool = False
     group_column: str | None = None
+    origin: dict[str, Any] | None = None  # the arguments that load the data again, if it came from files or by name
 
 
 @dataclass(frozen=True)

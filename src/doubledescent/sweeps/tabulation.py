@@ -3,6 +3,7 @@
 import platform
 from collections import Counter
 from collections.abc import Sequence
+from functools import cache
 from importlib import metadata
 from typing import Any
 
@@ -77,12 +78,12 @@ def _history(runner: Runner, points: Sequence[Point]) -> pd.DataFrame:
     for point in points:
         item = runner.result(point.cell)
         if point.remedy == UNFIXED and not point.cell.snapshots and item.fields["status"] == "ok":
-            for index, epoch in enumerate(point.cell.checkpoints):
-                losses = (metric(item, name, index) for name in ("train_loss", "test_loss"))
-                for values, value in zip(
-                    columns.values(), (point.position, point.cell.replicate, epoch, *losses), strict=True
-                ):
-                    values.append(value)
+            count = len(point.cell.checkpoints)
+            columns["position"] += [point.position] * count
+            columns["seed"] += [point.cell.replicate] * count
+            columns["epoch"] += point.cell.checkpoints
+            for name in ("train_loss", "test_loss"):
+                columns[name] += item.arrays[name][:count].tolist()
     return typed_table(columns)
 
 
@@ -132,6 +133,7 @@ def _measurement_warnings(measured: Sequence[dict[str, Item]]) -> list[str]:
     return warnings
 
 
+@cache
 def _versions() -> dict[str, str]:
     versions = {"python": platform.python_version()}
     for name in _LIBRARIES:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from doubledescent.data.cells import as_numbers
 from doubledescent.data.names import counted, find_column, listed, loose, matching_columns
-from doubledescent.data.tables import as_numbers
 from doubledescent.errors import InputError
 from doubledescent.verdict.log_names import HELD_OUT, TRAINING, may_label, names_runs, training_twin, words
 from doubledescent.verdict.log_runs import means_up_to, on_one_grid, split_runs
