@@ -37,7 +37,9 @@ def curve(
         from doubledescent.plots import style
 
         try:
-            style.save_as(style.figure_of(verdict.plot(style.new_figure()[1][0])), path)
+            drawing, (ax,) = style.new_figure()
+            verdict.plot(ax)
+            style.save_as(style.laid_out(drawing), path)
             drawn = str(path)
         except StorageError:
             if out:

@@ -1,5 +1,7 @@
 """The `doubledescent` command."""
 
+import atexit
+import gc
 import sys
 from typing import Annotated, Any
 
@@ -34,7 +36,11 @@ def _root(
 
 def main(arguments: list[str] | None = None) -> None:
     """Run the command. Bad input is one line on standard error and exit status 2."""
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is None:  # the process is ours
+        arguments = sys.argv[1:]
+        # Imports and figures make many objects and little garbage. Searching them takes a fifth of a short command.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")  # a console that cannot show λ must not lose the verdict

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import matplotlib as mpl
 from matplotlib import ticker
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from doubledescent.files import atomic_path
@@ -154,12 +155,21 @@ def save_as(figure: Figure, path: Path) -> None:
 
 def save_figure(figure: Figure, folder: Path, name: str) -> bytes:
     """Write name.png and name.pdf into the folder, and return the PNG so that a page need not draw it again."""
-    png = png_bytes(figure)
+    png = png_bytes(laid_out(figure))
     with atomic_path(folder / f"{name}.png") as temporary:
         temporary.write_bytes(png)
-    figure.set_layout_engine("none")  # the layout is now settled, and finding it again is half the cost of saving
     save_as(figure, folder / f"{name}.pdf")
     return png
+
+
+def laid_out(figure: Figure) -> Figure:
+    """A finished figure with its layout settled. While it has a layout engine, each saving draws it twice."""
+    if engine := figure.get_layout_engine():
+        figure.set_dpi(DPI)
+        FigureCanvasAgg(figure)  # whose one renderer keeps the sizes of the text that it has measured
+        engine.execute(figure)
+        figure.set_layout_engine(None)
+    return figure
 
 
 def _styled(ax: Axes) -> Axes:

@@ -33,7 +33,7 @@ class Picture:
     @classmethod
     def of(cls, figure: Figure, name: str, alt: str, caption: str = "", folder: Path | None = None) -> "Picture":
         """With a folder, name.png and name.pdf are also saved in it."""
-        png = style.png_bytes(figure) if folder is None else style.save_figure(figure, folder, name)
+        png = style.png_bytes(style.laid_out(figure)) if folder is None else style.save_figure(figure, folder, name)
         return cls(name, alt, caption, "data:image/png;base64," + base64.b64encode(png).decode())
 
 

@@ -80,8 +80,7 @@ class Evidence:
         while spans and len(found) < _MOST_BUMPS:
             start, stop = spans.pop(0)
             part = windows.within(start, stop)
-            bump = part.best_bump()
-            if bump and bump.score >= DOUBTFUL * self.cut_off:
+            if bump := part.best_bump(least=DOUBTFUL * self.cut_off):
                 top = self.highest(int(part.stop[bump.before]), int(part.start[bump.after]), windows)
                 sides = self.lowest(start, top.index), self.lowest(top.index + 1, stop)
                 found.append(Candidate(sides[0], top, sides[1], bump.score / self.cut_off))

@@ -65,24 +65,37 @@ class Windows:
         earlier = np.searchsorted(self.stop, self.start, side="right")
         return self.mean - score * self.error - _running_least(self.mean + score * self.error)[earlier]
 
-    def best_bump(self) -> Bump | None:
-        """The bump with the highest score, by bisection on the score."""
+    def best_bump(self, least: float = _SCORES[0]) -> Bump | None:
+        """The bump with the highest score, if that is at least `least`."""
+        # A window that is no top at one score is none at a higher one, and most curves have no top at all.
+        upper = self.mean + least * self.error
+        if not len(upper):
+            return None
+        from_start = np.full(self.stop[-1] + 1, np.inf)
+        np.minimum.at(from_start, self.start, upper)
+        after = np.minimum.accumulate(from_start[::-1])[::-1][self.stop]
+        tops = np.flatnonzero((self.mean - least * self.error > after) & (self.rises(least) > 0))
+        best = self._bisected(tops) if len(tops) else None
+        return best if best and best.score >= least else None
+
+    def _bisected(self, tops: np.ndarray) -> Bump | None:
+        """The best bump that has one of these tops, by bisection on the score."""
         backwards = np.argsort(-self.start, kind="stable")
-        earlier = np.searchsorted(self.stop, self.start, side="right")
-        later = np.searchsorted(-self.start[backwards], -self.stop, side="right")
+        earlier = np.searchsorted(self.stop, self.start[tops], side="right")
+        later = np.searchsorted(-self.start[backwards], -self.stop[tops], side="right")
 
         def bump_at(score: float) -> Bump | None:
             upper = self.mean + score * self.error
             sides = np.maximum(_running_least(upper)[earlier], _running_least(upper[backwards])[later])
-            gaps = self.mean - score * self.error - sides
+            gaps = self.mean[tops] - score * self.error[tops] - sides
             top = int(np.argmax(gaps))
             if gaps[top] <= 0:
                 return None
             after = backwards[np.argmin(upper[backwards[: later[top]]])]
-            return Bump(int(np.argmin(upper[: earlier[top]])), top, int(after), score)
+            return Bump(int(np.argmin(upper[: earlier[top]])), int(tops[top]), int(after), score)
 
         low, high = _SCORES
-        best = bump_at(low) if len(self.mean) else None
+        best = bump_at(low)
         while best and high > 1.01 * low:
             middle = (low * high) ** 0.5
             if found := bump_at(middle):
