@@ -106,7 +106,7 @@ class Family(ABC):
     def on(self, device: str) -> "Family":
         """The same family on a torch device."""
         if device != "cpu":
-            raise InputError(f"device is {device!r}, but only torch models and the CNN run off the CPU. Leave it out.")
+            raise InputError(f"device is {device!r}, but only networks train off the CPU. Leave it out.")
         return self
 
     def identity(self, cell: Cell, problem: Problem) -> str:

@@ -1,9 +1,10 @@
 """A stand-in for a CUDA device. It computes on the CPU, and refuses the mixing of devices that CUDA refuses.
 
-It shows nothing about CUDA's kernels, their rounding or their speed.
+It shows nothing about CUDA's kernels or graphs, their rounding or their speed.
 """
 
-from contextlib import contextmanager
+import warnings
+from contextlib import contextmanager, nullcontext
 from unittest import mock
 
 import numpy as np
@@ -13,10 +14,25 @@ from torch import Tensor
 from torch._C import _functorch
 from torch.overrides import TorchFunctionMode
 
+from doubledescent.models.torch import epochs
 from doubledescent.models.torch.precision import leaves, map_leaves
 
 GPU = torch.device("cuda", 0)
 _MAY_MIX = {"copy_", "__set__", "__setitem__", "_has_compatible_shallow_copy_type"}
+
+
+REAL = torch.cuda.is_available()
+needs_cuda = pytest.mark.skipif(not REAL, reason="needs a CUDA device")
+
+
+def only_on_cuda(cases, *others):
+    """Parameters of which only `others` are also worth their time on the stand-in."""
+    return [each if each in others else pytest.param(each, marks=needs_cuda) for each in cases]
+
+
+def gpu():
+    """A context with the real device if there is one, and otherwise the stand-in."""
+    return nullcontext() if REAL else pretend_gpu()
 
 
 def _storage(tensor):
@@ -49,8 +65,12 @@ def _moved(tensor, *args, copy=False, **kwargs):
 
 
 class _Devices(TorchFunctionMode):
+    sync_mode = 0
+
     def __torch_function__(self, func, types, args=(), kwargs=None):
         kwargs, name = dict(kwargs or {}), func.__name__
+        if self.sync_mode and name in ("cpu", "item", "tolist", "__bool__", "__float__") and _on_gpu(args[0]):
+            warnings.warn("called a synchronizing CUDA operation", stacklevel=1)
         if func in (Tensor.to, Tensor.cpu, Tensor.cuda):
             return _moved(*args, **kwargs) if name == "to" else _moved(args[0], name)
         if kwargs.get("device") is not None:
@@ -73,10 +93,19 @@ class _Devices(TorchFunctionMode):
         return result
 
 
+def _captured(work, generator):
+    def replay():
+        torch.set_rng_state(generator.get_state())
+        work()
+        generator.set_state(torch.get_rng_state())
+
+    return replay
+
+
 @contextmanager
 def pretend_gpu(free_bytes=2**33):
     """The device shares the CPU's random stream, so that both give the same numbers."""
-    generator = torch.Generator
+    generator, devices = torch.Generator, _Devices()
     with (
         mock.patch.multiple(
             torch.cuda,
@@ -85,8 +114,12 @@ def pretend_gpu(free_bytes=2**33):
             mem_get_info=lambda device: (free_bytes, free_bytes),
             memory_reserved=lambda device: 0,
             memory_allocated=lambda device: 0,
+            get_sync_debug_mode=lambda: devices.sync_mode,
+            set_sync_debug_mode=lambda mode: setattr(devices, "sync_mode", mode),
+            **dict.fromkeys(("Stream", "stream", "device", "synchronize", "empty_cache"), lambda *_: nullcontext()),
         ),
-        mock.patch.object(torch, "Generator", lambda device="cpu": generator()),
-        _Devices(),
+        mock.patch.object(epochs, "captured", _captured),
+        mock.patch.object(torch, "Generator", type("Generator", (), {"__new__": lambda *_, **__: generator()})),
+        devices,
     ):
         yield

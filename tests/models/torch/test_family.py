@@ -46,13 +46,13 @@ def noisy(width, outputs=3, dropout=0.3):
 @pytest.mark.parametrize(
     ("loss", "options"), [*(("ce", each) for each in OPTIONS), ("mse", {}), ("one-hot", {}), ("bce", {})], ids=str
 )
-@pytest.mark.parametrize("route", ["compiled", "stacked", "side by side"])
+@pytest.mark.parametrize("route", ["compiled", "stacked", "replayed"])
 def test_every_option_follows_the_plain_loop(route, loss, options):
     outputs = 1 if loss == "bce" else 3
     middle = {
         "compiled": lambda w: (nn.Tanh(), nn.Linear(w, w), nn.Tanh()),
         "stacked": lambda w: (nn.BatchNorm1d(w), nn.ELU()),
-        "side by side": lambda w: (nn.LayerNorm(w), nn.ReLU(inplace=True), Branching()),
+        "replayed": lambda w: (nn.LayerNorm(w), nn.ReLU(inplace=True), Branching()),
     }[route]
     family, (X, y) = TorchFamily(lambda w: stack(w, *middle(w), outputs=outputs)), make_rows(loss, (7, outputs), 53)
     # Adam turns the rounding noise on a bias before batch normalisation into steps, unless it is also decayed.
@@ -64,7 +64,7 @@ def test_every_option_follows_the_plain_loop(route, loss, options):
 
 
 @pytest.mark.parametrize(("loss", "outputs"), [("ce", 3), ("bce", 1), ("mse", 2)])
-@pytest.mark.parametrize("dropout", [0, 0.3], ids=["stacked", "side by side"])
+@pytest.mark.parametrize("dropout", [0, 0.3], ids=["stacked", "replayed"])
 def test_seeds_together_equal_seeds_alone(dropout, loss, outputs):
     family, problem = (
         TorchFamily(lambda w: noisy(w, outputs, dropout)),

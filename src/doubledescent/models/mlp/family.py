@@ -44,6 +44,13 @@ class MLP(Family):
         keywords = {name: list(value) if isinstance(value, tuple) else value for name, value in asdict(self).items()}
         return {"name": "mlp", **keywords}
 
+    def on(self, device: str) -> Family:
+        if device.partition(":")[0] == "cpu":
+            return self
+        from doubledescent.models.torch.mlp import DeviceMLP
+
+        return DeviceMLP(self, device)
+
     def sizes(self, width: Width | None, shape: Shape) -> tuple[int, ...]:
         """The number of units in every layer, from the inputs to the outputs. A tuple gives the hidden ones itself."""
         if isinstance(width, tuple):

@@ -5,6 +5,7 @@ import torch
 
 from doubledescent.analysis import lapack
 from doubledescent.analysis.backend import CHUNK, Backend
+from doubledescent.models.torch.building import free_on_device
 
 _LARGEST_ON_GPU = 20_000  # cuSOLVER counts its workspace in 32 bits, and fails from about 23,000 rows
 _SOLVER_COPIES = 6  # of the matrix, which its eigensolver may need in all
@@ -57,7 +58,5 @@ class TorchBackend(Backend):
         return _SOLVER_COPIES * lower.nbytes < self._free_on_device()
 
     def _free_on_device(self) -> int:
-        if self.device.type != "cuda":
-            return super().free_memory()
-        cached = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
-        return torch.cuda.mem_get_info(self.device)[0] + cached
+        free = free_on_device(self.device)
+        return super().free_memory() if free is None else free

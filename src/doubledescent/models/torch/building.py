@@ -13,7 +13,7 @@ import torch
 
 from doubledescent.data.arrays import seeded_global_generators
 from doubledescent.errors import InputError
-from doubledescent.models.family import Shape, State, Width
+from doubledescent.models.family import Cell, Shape, State
 from doubledescent.models.torch.costs import evaluated_rows
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 TORCH_LOCK = threading.RLock()
 _thread_counts: dict[int, int] = {}
 
-Builder = Callable[[Width | None, Shape], Any]
+Builder = Callable[[Cell, Shape], Any]
 
 
 @contextmanager
@@ -91,10 +91,18 @@ def find_device(name: str | None) -> torch.device:
     return device
 
 
-def build_module(builder: Builder, width: Width | None, shape: Shape, seed: int, dtype: str) -> torch.nn.Module:
+def free_on_device(device: torch.device) -> int | None:
+    """The bytes that tensors can still take on a CUDA device, with what torch's allocator holds in reserve."""
+    if device.type != "cuda":
+        return None
+    return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+
+
+def build_module(builder: Builder, cell: Cell, shape: Shape) -> torch.nn.Module:
     """A fresh module on the CPU. It is a copy, since the builder may hand out parts that its caller still holds."""
+    width, seed, dtype = cell.width, cell.seed, cell.training.dtype
     with seeded(seed):
-        built = builder(width, shape)
+        built = builder(cell, shape)
         if not isinstance(built, torch.nn.Module):
             raise InputError(
                 f"The model function returned a {type(built).__name__} for width {width}. "
@@ -102,7 +110,7 @@ def build_module(builder: Builder, width: Width | None, shape: Shape, seed: int,
             )
         if (device := next(built.parameters(), torch.empty(0)).device).type not in ("cpu", "meta"):
             with seeded(seed, device):  # its weights may have come from that device's generator
-                built = builder(width, shape)
+                built = builder(cell, shape)
         module = copy_module(built).to("cpu", getattr(torch, dtype))
         if any(map(torch.nn.parameter.is_lazy, module.state_dict(keep_vars=True).values())):
             module.eval()(torch.zeros(2, *shape.inputs, dtype=getattr(torch, dtype), device="cpu"))
@@ -192,12 +200,13 @@ def call(module: torch.nn.Module, inputs: torch.Tensor, outputs: int) -> torch.T
     )
 
 
-def evaluate(module: torch.nn.Module, X: np.ndarray, outputs: int) -> np.ndarray:
+def evaluate(module: torch.nn.Module, X: np.ndarray | torch.Tensor, outputs: int) -> np.ndarray:
     """(n, K) outputs in float64, in evaluation mode. The module is left in that mode."""
     module.eval()
-    rows = evaluated_rows(X)
+    prepare: Any = torch.clone if torch.is_tensor(X) else partial(as_inputs, module=module)
+    rows = evaluated_rows(X.shape[1:], next(module.parameters()).is_cpu)
     with torch.no_grad():
-        parts = [call(module, as_inputs(X[start : start + rows], module), outputs) for start in range(0, len(X), rows)]
+        parts = [call(module, prepare(X[start : start + rows]), outputs) for start in range(0, len(X), rows)]
     return torch.cat(parts).cpu().double().numpy() if parts else np.empty((0, outputs))
 
 

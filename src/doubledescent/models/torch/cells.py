@@ -1,7 +1,7 @@
-"""Send a group of torch cells to the trainer and the process that suit them."""
+"""Send teams of torch cells to the trainer and the process that suit them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -15,32 +15,38 @@ from doubledescent.models.processes import UnfaithfulCopyError, run_alone
 from doubledescent.models.torch.building import Builder, as_inputs, build_module, find_device, module_state, seeded
 from doubledescent.models.torch.costs import Profile
 from doubledescent.models.torch.inspection import fingerprint, probe_rows
+from doubledescent.models.torch.learner import Start, Tensors
 from doubledescent.models.torch.recognition import as_network
 from doubledescent.models.torch.teams import can_stack
 from doubledescent.models.torch.trainer import train_modules
 
 
-def train_group(
-    builder: Builder,
-    device: str | None,
-    cells: Sequence[Cell],
-    profiles: Sequence[Profile],
-    route: str,
-    problem: Problem,
+@dataclass(frozen=True)
+class _Member:
+    """What another process needs to train a cell."""
+
+    cell: Cell
+    split: Split
+    shape: Shape
+    fingerprint: str
+
+
+def train_teams(
+    builder: Builder, device: str | None, teams: Sequence[tuple[str, dict[Cell, Profile]]], problem: Problem
 ) -> list[Outcome]:
-    """Train cells that differ only in their seeds and rows, of equal number. Their epochs and batch size are set."""
-    if route == "compiled":
-        return [_train_compiled(builder, *pair, problem) for pair in zip(cells, profiles, strict=True)]
+    """The outcomes, team after team. A team is a route and cells whose epochs and batch size are set."""
+    if teams[0][0] == "compiled":
+        return [_train_compiled(builder, *pair, problem) for _, cells in teams for pair in cells.items()]
     members = [
-        (cell, problem.split(cell), problem.shape(cell), each.fingerprint)
-        for cell, each in zip(cells, profiles, strict=True)
+        (route, [_Member(cell, problem.split(cell), problem.shape(cell), cells[cell].fingerprint) for cell in cells])
+        for route, cells in teams
     ]
-    work = partial(_build_and_train, builder, device, members, problem.loss, route == "stacked")
+    work = partial(_build_and_train, builder, device, members, problem.loss)
     return run_alone(work, problem.cancelled, __name__)
 
 
 def _train_compiled(builder: Builder, cell: Cell, profile: Profile, problem: Problem) -> Outcome:
-    module = build_module(builder, cell.width, problem.shape(cell), cell.seed, cell.training.dtype)
+    module = build_module(builder, cell, problem.shape(cell))
     assert profile.plain is not None
     outcome = train_cell(as_network(module, *profile.plain), cell, problem)
     if not outcome.state:
@@ -55,30 +61,36 @@ def _train_compiled(builder: Builder, cell: Cell, profile: Profile, problem: Pro
 def _build_and_train(
     builder: Builder,
     device: str | None,
-    members: Sequence[tuple[Cell, Split, Shape, str]],
+    teams: Sequence[tuple[str, Sequence[_Member]]],
     loss: Loss,
-    stack: bool,
     cancelled: Callable[[], bool],
     in_helper: bool,
 ) -> list[Outcome]:
-    starts = [(_rebuilt(builder, *member, in_helper).to(find_device(device)), member[1]) for member in members]
-    (module, split), outputs = starts[0], members[0][2].outputs
-    if stack and device is not None:  # the profile was made on the CPU, and `vmap` meets other kernels here
-        with seeded(0, find_device(device)):
-            stack = can_stack(module, module, as_inputs(probe_rows(split.train.X), module), outputs)
-    return train_modules([cell for cell, *_ in members], starts, loss, outputs, stack, cancelled)
+    place, shared, ready = find_device(device), Tensors(), list[tuple[str, list[Start]]]()
+    for route, members in teams:
+        starts = [
+            Start(each.cell, _rebuilt(builder, each, in_helper).to(place), each.split, each.shape.outputs, shared)
+            for each in members
+        ]
+        refused = route == "stacked" and device is not None and not _stacks_on_device(starts[0])
+        ready += [("replayed", [start]) for start in starts] if refused else [(route, starts)]
+    return train_modules(ready, loss, cancelled)
 
 
-def _rebuilt(
-    builder: Builder, cell: Cell, split: Split, shape: Shape, expected: str, in_helper: bool
-) -> torch.nn.Module:
+def _stacks_on_device(start: Start) -> bool:
+    """The profile was made on the CPU, and `vmap` meets other kernels here."""
+    with seeded(0, start.device):
+        inputs = as_inputs(probe_rows(start.split.train.X), start.module)
+        return can_stack(start.module, start.module, inputs, start.outputs)
+
+
+def _rebuilt(builder: Builder, member: _Member, in_helper: bool) -> torch.nn.Module:
     """The cell's module. A helper imports the user's code afresh, and so may find other code or other globals."""
-    build = partial(build_module, builder, cell.width, shape, cell.seed, cell.training.dtype)
     if not in_helper:
-        return build()
+        return build_module(builder, member.cell, member.shape)
     try:
-        module = build()
-        faithful = fingerprint(module, probe_rows(split.train.X), shape.outputs) == expected
+        module = build_module(builder, member.cell, member.shape)
+        faithful = fingerprint(module, probe_rows(member.split.train.X), member.shape.outputs) == member.fingerprint
     except Exception as error:
         raise UnfaithfulCopyError from error
     if not faithful:

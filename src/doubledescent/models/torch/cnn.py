@@ -6,7 +6,7 @@ from math import prod
 from typing import TYPE_CHECKING, Any
 
 from doubledescent.errors import InputError, check_count
-from doubledescent.models.family import Shape, Width
+from doubledescent.models.family import Cell, Shape
 from doubledescent.models.torch.family import TorchFamily
 
 if TYPE_CHECKING:
@@ -71,13 +71,13 @@ def read_layout(row: tuple[int, ...], given: Sequence[int] | None = None) -> tup
     return ((row[-1], *row[:-1]), True) if row[-1] < row[0] else (row, False)
 
 
-def _build(depth: int, kernel_size: int, input_shape: Sequence[int] | None, width: Width | None, shape: Shape) -> Any:
+def _build(depth: int, kernel_size: int, input_shape: Sequence[int] | None, cell: Cell, shape: Shape) -> Any:
     from torch import nn
 
     from doubledescent.models.torch.layers import ChannelsFirst, SignalConvolution
 
     (channels, *sides), stored_last = read_layout(shape.inputs, input_shape)
-    padding = kernel_size // 2
+    width, padding = cell.width, kernel_size // 2
     layers: list[Any] = [ChannelsFirst((channels, *sides), stored_last)]
     for units in width if isinstance(width, tuple) else (check_count("width", width),) * depth:
         if len(sides) == 1:

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from math import prod
 
-import numpy as np
-
 SLOTS = 5  # seeds that train together
+LANES = 16  # teams that share a GPU at one time
+_MOST_REPLAYED = 2**26  # numbers in a step. A replay keeps its memory to itself, so only small ones are worth it
 
 
-def evaluated_rows(X: np.ndarray) -> int:
-    """How many rows are scored at a time."""
-    return min(max(2**16 // prod(X.shape[1:]), 64), 1024)
+def evaluated_rows(row: tuple[int, ...], on_cpu: bool = True) -> int:
+    """How many rows of this shape are scored at a time."""
+    return min(max(2 ** (16 if on_cpu else 20) // prod(row), 64), 1024)
 
 
 @dataclass(frozen=True)
@@ -24,9 +24,9 @@ class Profile:
     calls: float  # of modules, with a convolution counted as several
     multiplications: float
     activations: float
-    plain: tuple[tuple[int, ...], str] | None  # the layer sizes and the activation, if the module is a plain MLP
-    stackable: bool  # `vmap` can run it
-    foreign_randomness: bool  # it draws from Python's or NumPy's generator, which seeds together would share
+    plain: tuple[tuple[int, ...], str] | None = None  # the layer sizes and the activation, if it is a plain MLP
+    stackable: bool = False  # `vmap` can run it
+    foreign_randomness: bool = False  # it draws from Python's or NumPy's generator, which teams would share
 
     @property
     def step_seconds(self) -> float:
@@ -36,11 +36,25 @@ class Profile:
     def row_seconds(self) -> float:
         return 1.2e-10 * self.multiplications + 2e-9 * self.activations
 
+    def arithmetic_seconds(self, batch_size: int, on_cpu: bool) -> float:
+        """What a step takes beside its overhead."""
+        seconds = batch_size * self.row_seconds
+        return seconds if on_cpu else seconds / 500 + 1e-11 * self.parameters
+
+    def seconds(self, route: str, on_cpu: bool, batch_size: int, steps: int, scores: int, scored_rows: int) -> float:
+        """One seed's share of a training that is scored so many times. On a GPU, small teams run side by side."""
+        shares = {"stacked": 0.3, "replayed": 0.7} if on_cpu else {"stacked": 0.015, "replayed": 0.05}
+        overhead = (self.step_seconds if on_cpu else 6e-5 * self.calls) * shares.get(route, 1.2)
+        scoring = 1e-3 + self.arithmetic_seconds(scored_rows, on_cpu) / 2
+        return steps * (overhead + self.arithmetic_seconds(batch_size, on_cpu)) + scores * scoring
+
     def route(self, batch_size: int, on_cpu: bool, may_stack: bool) -> str:
-        """One of "compiled", "stacked", "side by side" and "alone". Sharing pays while a step is mostly overhead."""
+        """One of "compiled", "stacked", "replayed" and "alone". The middle two pay while a step is mostly overhead."""
         if self.plain and on_cpu and not self.foreign_randomness:
             return "compiled"
-        arithmetic = batch_size * self.row_seconds / self.step_seconds / (1 if on_cpu else 30)
-        if self.foreign_randomness or arithmetic > 1:
+        share = self.arithmetic_seconds(batch_size, on_cpu) / (self.step_seconds if on_cpu else 6e-5 * self.calls)
+        numbers = batch_size * self.activations + self.parameters
+        if self.foreign_randomness or share > 1 or numbers > _MOST_REPLAYED:
             return "alone"
-        return "stacked" if may_stack and self.stackable and arithmetic < 0.35 else "side by side"
+        small = share < (0.35 if on_cpu else 0.05) and SLOTS * numbers <= _MOST_REPLAYED
+        return "stacked" if may_stack and self.stackable and small else "replayed"

@@ -1,26 +1,36 @@
 """Any torch model as a family. torch is imported only once a model is built."""
 
 import copy
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from doubledescent.errors import InputError, import_extra
 from doubledescent.models.descent import epochs_and_steps, scored_rows, settled
-from doubledescent.models.family import Cell, Family, Outcome, Problem, Shape, State, Width
+from doubledescent.models.family import Cell, Family, Outcome, Problem, Shape, State
 from doubledescent.models.mlp.cells import cell_seconds
-from doubledescent.models.torch.costs import SLOTS, Profile, evaluated_rows
+from doubledescent.models.torch.costs import LANES, SLOTS, Profile, evaluated_rows
+from doubledescent.resources import require_memory
 from doubledescent.training import Training, layer_rates
 
 if TYPE_CHECKING:
     from doubledescent.models.torch.building import Builder, FittedModule
 
-_TOGETHER = ("stacked", "side by side")
 _PROCESS_BYTES = 400e6
+_SHARED_SECONDS = 60  # of teams that share a GPU, whose results are all stored at the end
 _MOST_STEPS = 6000  # by default; a step costs ten to a hundred times the compiled trainer's
+
+
+class _Load(NamedTuple):
+    route: str
+    seconds: float  # the cell's share of its team's
+    bytes: float  # its team's, on the device
 
 
 class TorchFamily(Family):
@@ -41,9 +51,9 @@ class TorchFamily(Family):
         self.device = None if device is None or str(device).partition(":")[0] == "cpu" else str(device)
         self.threaded = self.device is None  # an accelerator takes one batch at a time
         self._profiles: dict[tuple, Profile | InputError] = {}
-        self._routes: dict[Cell, str] = {}  # for `batches`, which does not see the data
+        self._seen: dict[Cell, _Load] = {}  # for `batches`, which does not see the data
 
-    def on(self, device: str | None) -> Self:
+    def on(self, device: str | None) -> Family:
         """The same family on another device."""
         moved = copy.copy(self)
         moved._place(device)
@@ -51,7 +61,7 @@ class TorchFamily(Family):
 
     @property
     def builder(self) -> "Builder":
-        """A function of the width and the data's shape, which can be sent to another process."""
+        """A function of the cell and the data's shape, which can be sent to another process."""
         return partial(_from_width, self.build)
 
     def describe(self) -> dict[str, Any]:
@@ -61,18 +71,22 @@ class TorchFamily(Family):
         found = self._profile(cell, problem)
         if isinstance(found, InputError):
             return ""
-        return f"{found.fingerprint}, {self._route(cell, problem)}, on {(self.device or 'cpu').partition(':')[0]}"
+        return f"{found.fingerprint}, {self._load(cell, problem).route}, on {(self.device or 'cpu').partition(':')[0]}"
 
     def settle(self, training: Training, cell: Cell, problem: Problem) -> Training:
         """A model that fails at one width costs only that width. One that fails at its neighbours too is refused."""
-        _torch("building").find_device(self.device)
-        found = self._profile(replace(cell, training=training), problem)
+        free, cell = self._free_on_device(), replace(cell, training=training)
+        found = self._profile(cell, problem)
         if isinstance(found, InputError):
             widths = (cell.width + 1, 2 * cell.width) if isinstance(cell.width, int) else ()
             if all(isinstance(self._profile(replace(cell, width=each), problem), InputError) for each in widths):
                 raise found
-        elif isinstance(training.learning_rate, tuple):
-            layer_rates(training, found.layers)
+        else:
+            if isinstance(training.learning_rate, tuple):
+                layer_rates(training, found.layers)
+            if free is not None:
+                what = f"Training at width {cell.width} on {self.device}"
+                require_memory(self._load(cell, problem).bytes, what, "Use a smaller model or batch size.", free)
         return settled(training, len(problem.split(cell).train), _MOST_STEPS)
 
     def parameter_count(self, cell: Cell, shape: Shape) -> int | None:
@@ -83,16 +97,7 @@ class TorchFamily(Family):
             return None
 
     def seconds(self, cell: Cell, problem: Problem) -> float:
-        found, split = self._profile(cell, problem), problem.split(cell)
-        if isinstance(found, InputError):
-            return 0.001
-        route = self._route(cell, problem)
-        if route == "compiled" and found.plain:
-            return cell_seconds(found.plain[0], cell, problem)
-        epochs, steps = epochs_and_steps(cell, len(split.train))
-        rows = epochs * len(split.train) + scored_rows(split) * (len(cell.checkpoints) + 1) / 2
-        overhead = steps * found.step_seconds * (0.8 if route == "stacked" else 1.2)
-        return overhead + rows * found.row_seconds / (1 if self.threaded else 30)
+        return 0.001 if isinstance(self._profile(cell, problem), InputError) else self._load(cell, problem).seconds
 
     def jacobian_seconds(self, cell: Cell, problem: Problem) -> float:
         """Every row's gradient for every output, and their Gram matrix from its smaller side."""
@@ -104,37 +109,41 @@ class TorchFamily(Family):
         return gram + gradients * (4 * found.row_seconds + 5e-9 * found.unfactored)
 
     def memory(self, cell: Cell, problem: Problem) -> float:
-        found, split = self._profile(cell, problem), problem.split(cell)
+        found = self._profile(cell, problem)
         if isinstance(found, InputError):
             return 0.0
-        batch = max(evaluated_rows(split.train.X), settled(cell.training, len(split.train)).batch_size or 0)
         kept = 2 * len(cell.checkpoints) if cell.snapshots else 2
-        each = 8.0 * (found.parameters * (6 + kept) + found.activations * batch + 3 * split.train.X.size)
-        return _PROCESS_BYTES + each * (SLOTS if self._route(cell, problem) in _TOGETHER else 1)
+        load = self._load(cell, problem)
+        weights = 8.0 * found.parameters * kept * (SLOTS if load.route == "stacked" else 1)
+        return _PROCESS_BYTES + weights + (2 * load.bytes if self.device is None else 0)
 
     def batches(self, cells: Sequence[Cell]) -> list[list[Cell]]:
-        """Up to SLOTS seeds of a width, unless they are already known to gain nothing from each other."""
-        groups: dict[Any, list[Cell]] = {}
-        for cell in cells:
-            together = self._routes.get(cell, "stacked") in _TOGETHER
-            groups.setdefault((_unseeded(cell), cell.replicate // SLOTS) if together else cell, []).append(cell)
-        return list(groups.values())
+        """The seeds of a stack go together. On a GPU so do small teams, as long as they leave it mostly free."""
+        teams = _teams({cell: self._seen[cell].route if cell in self._seen else "stacked" for cell in cells})
+        free = self._free_on_device() if self.device else None
+        if free is None or not all(cell in self._seen for cell in cells):
+            return teams
+        small = [team for team in teams if self._seen[team[0]].route != "alone"]
+        loads = [self._seen[team[0]] for team in small]
+        seconds = sum(self._seen[cell].seconds for team in small for cell in team)
+        shares = len(small) / LANES, 4 * sum(load.bytes for load in loads) / max(free, 1), seconds / _SHARED_SECONDS
+        count = min(math.ceil(max(shares)), len(small))
+        shared = [[cell for team in small[first::count] for cell in team] for first in range(count)]
+        return shared + [team for team in teams if self._seen[team[0]].route == "alone"]
 
     def train(self, cells: Sequence[Cell], problem: Problem) -> Iterator[Outcome]:
-        groups: dict[tuple, list[Cell]] = {}
-        taken: Counter[int] = Counter()
-        for cell in cells:
-            route, shape, rows = self._route(cell, problem), problem.shape(cell), len(problem.split(cell).train)
-            taken[cell.replicate % SLOTS] += 1
-            team = taken[cell.replicate % SLOTS] if route in _TOGETHER else cell
-            groups.setdefault((route, rows, shape, _unseeded(cell), team), []).append(cell)
+        resolved = [
+            replace(cell, training=settled(cell.training, len(problem.split(cell).train), _MOST_STEPS))
+            for cell in cells
+        ]
+        routes = {cell: self._load(cell, problem).route for cell in resolved}
+        teams = _teams(routes, lambda cell: (len(problem.split(cell).train), problem.shape(cell)))
         outcomes: dict[Cell, Outcome] = {}
-        for (route, rows, *_), group in groups.items():
-            resolved = [replace(cell, training=settled(cell.training, rows, _MOST_STEPS)) for cell in group]
-            profiles = [self._sound_profile(cell, problem) for cell in group]
-            trained = _torch("cells").train_group(self.builder, self.device, resolved, profiles, route, problem)
-            outcomes.update(zip(group, trained, strict=True))
-        yield from (outcomes[cell] for cell in cells)
+        for group in [teams] if self.device else [[team] for team in teams]:
+            profiled = [(routes[team[0]], {cell: self._profile(cell, problem) for cell in team}) for team in group]
+            trained = _torch("cells").train_teams(self.builder, self.device, profiled, problem)
+            outcomes.update(zip((cell for team in group for cell in team), trained, strict=True))
+        yield from (outcomes[cell] for cell in resolved)
 
     def initial(self, cell: Cell, shape: Shape) -> "FittedModule":
         building = _torch("building")
@@ -148,13 +157,33 @@ class TorchFamily(Family):
         return fitted
 
     def _module(self, cell: Cell, shape: Shape) -> Any:
-        return _torch("building").build_module(self.builder, cell.width, shape, cell.seed, cell.training.dtype)
+        return _torch("building").build_module(self.builder, cell, shape)
 
-    def _route(self, cell: Cell, problem: Problem) -> str:
-        rows = len(problem.split(cell).train)
+    def _free_on_device(self) -> int | None:
+        building = _torch("building")
+        return building.free_on_device(building.find_device(self.device))
+
+    def _load(self, cell: Cell, problem: Problem) -> _Load:
+        """Raises what building or running the cell's model raised."""
+        found, split, on_cpu = self._profile(cell, problem), problem.split(cell), self.device is None
+        if isinstance(found, InputError):
+            raise found
+        rows, row = len(split.train), split.train.X.shape[1:]
         batch_size = min(settled(cell.training, rows).batch_size or rows, rows)
-        self._routes[cell] = self._sound_profile(cell, problem).route(batch_size, self.device is None, self.stacks)
-        return self._routes[cell]
+        route = found.route(batch_size, on_cpu, self.stacks)
+        if route == "compiled" and found.plain:
+            seconds = cell_seconds(found.plain[0], cell, problem)
+        else:
+            scores = len(cell.checkpoints) + 1
+            steps = epochs_and_steps(cell, rows)[1]
+            seconds = found.seconds(route, on_cpu, batch_size, steps, scores, scored_rows(split))
+        # Weights twice over, gradients and the optimiser's averages; a step or a chunk of scored rows; and the data.
+        copies = 3 + (2 if cell.training.optimizer == "adam" else bool(cell.training.momentum))
+        step = found.activations * max(batch_size, min(evaluated_rows(row, on_cpu), scored_rows(split)) / 4)
+        numbers = copies * found.parameters + step + (rows + scored_rows(split)) * math.prod(row)
+        size = np.dtype(cell.training.dtype).itemsize * numbers * (SLOTS if route == "stacked" else 1)
+        self._seen[cell] = _Load(route, seconds, size)
+        return self._seen[cell]
 
     def _profile(self, cell: Cell, problem: Problem) -> Profile | InputError:
         """The cell's profile, or what building or running its model raised."""
@@ -169,12 +198,6 @@ class TorchFamily(Family):
                 self._profiles[key] = _explained(error, cell, shape)
         return self._profiles[key]
 
-    def _sound_profile(self, cell: Cell, problem: Problem) -> Profile:
-        found = self._profile(cell, problem)
-        if isinstance(found, InputError):
-            raise found
-        return found
-
 
 def _torch(name: str) -> Any:
     """One of this package's modules that need torch."""
@@ -182,12 +205,19 @@ def _torch(name: str) -> Any:
     return import_module(f"{__package__}.{name}")
 
 
-def _unseeded(cell: Cell) -> Cell:
-    return replace(cell, seed=0, replicate=0)
+def _teams(routes: dict[Cell, str], layout: Callable[[Cell], Any] = lambda cell: None) -> list[list[Cell]]:
+    """Stacked cells share a team if they differ only in their seeds, and each has a slot of its own."""
+    teams: dict[Any, list[Cell]] = {}
+    taken: Counter[Any] = Counter()
+    for cell, route in routes.items():
+        kind = replace(cell, seed=0, replicate=0), layout(cell)
+        taken[kind, cell.replicate % SLOTS] += 1
+        teams.setdefault((kind, taken[kind, cell.replicate % SLOTS]) if route == "stacked" else cell, []).append(cell)
+    return list(teams.values())
 
 
-def _from_width(build: Callable[[Any], Any], width: Width | None, shape: Shape) -> Any:
-    return build(width)
+def _from_width(build: Callable[[Any], Any], cell: Cell, shape: Shape) -> Any:
+    return build(cell.width)
 
 
 def _explained(error: Exception, cell: Cell, shape: Shape) -> InputError:
