@@ -1,4 +1,4 @@
-"""Exact spectra and Hessians of users' torch models. Every contender works in float64 under cross-entropy."""
+"""Spectra, Hessians, kernels and step sizes of torch models. Every contender works in float64 under cross-entropy."""
 
 import time
 from functools import partial
@@ -32,9 +32,11 @@ def problem(name, rows):
 
     torch.manual_seed(0)
     model, X = {
+        "small": partial(mlp, 12, 14, 10),
         "mlp": partial(mlp, 40, 151, 10),
         "narrow": partial(mlp, 40, 37, 10),
         "deep": partial(mlp, 20, 32, 32, 10, activation=nn.Tanh),
+        "pixels": partial(mlp, 784, 128, 64, 10),
         "million": partial(mlp, 784, 700, 640, 10),
         "cnn": cnn,
         "transformer": lambda: (Transformer(), torch.randint(100, (rows, 16))),
@@ -62,8 +64,8 @@ def refusal(curvature):
     raise AssertionError("The request was expected to be too large.")
 
 
-def func_spectrum(name, rows):
-    """Per-row Jacobians of Λ^½f by vmap, their Gram matrix, and eigvalsh."""
+def func_gram(name, rows, whiten):
+    """Per-row Jacobians of f, or of Λ^½f, by vmap, and their Gram matrix."""
     import torch
     from torch.func import functional_call, jacrev, vmap
     from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -72,25 +74,34 @@ def func_spectrum(name, rows):
     parameters = {key: value.detach() for key, value in model.named_parameters()}
     torch.backends.mha.set_fastpath_enabled(False)
 
-    def whitened(parameters, x):
+    def one_row(parameters, x):
         outputs = functional_call(model, parameters, x[None])[0]
+        if not whiten:
+            return outputs
         q = outputs.detach().softmax(0)
         return q.sqrt() * (outputs - q @ outputs)
 
     def run(X=X):
         with sdpa_kernel(SDPBackend.MATH):
-            parts = vmap(jacrev(whitened), in_dims=(None, 0))(parameters, X)
+            parts = vmap(jacrev(one_row), in_dims=(None, 0))(parameters, X)
         flat = [part.reshape(10 * len(X), -1) for part in parts.values()]
         gram = flat[0] @ flat[0].T
         for part in flat[1:]:
             gram.addmm_(part, part.T)
-        return torch.linalg.eigvalsh(gram) / len(X)
+        return gram
 
     run(X[:2])
     return run
 
 
-def func_hessian(name, rows):
+def func_spectrum(name, rows):
+    import torch
+
+    gram = func_gram(name, rows, whiten=True)
+    return lambda: torch.linalg.eigvalsh(gram()) / rows
+
+
+def func_hessian(name, rows, chunk=32):
     """Forward over reverse, as torch.func.hessian does, in chunks of columns, which is faster than all at once."""
     import torch
     from torch.func import functional_call, grad, jvp, vmap
@@ -104,9 +115,9 @@ def func_hessian(name, rows):
         parameters = {key: part.reshape(shape) for (key, shape), part in zip(shapes.items(), parts, strict=True)}
         return torch.nn.functional.cross_entropy(functional_call(model, parameters, X), y)
 
-    columns = vmap(lambda direction: jvp(grad(loss), (point,), (direction,))[1], chunk_size=32)
+    columns = vmap(lambda direction: jvp(grad(loss), (point,), (direction,))[1], chunk_size=chunk)
     columns(point[None])
-    return lambda: columns(torch.eye(len(point), dtype=point.dtype))
+    return lambda: columns(torch.eye(len(point), dtype=point.dtype, device=point.device))
 
 
 def curvlinops_operator(kind, model, X, y):
@@ -139,10 +150,40 @@ def curvlinops_dense(kind, name, rows):
     return run
 
 
+def our_step_sizes(name, rows):
+    import doubledescent as dd
+
+    model, X, y = problem(name, rows)
+    dd.layer_step_sizes(model, (X[:2], y[:2]))  # imports
+    return lambda: dd.layer_step_sizes(model, (X, y), "ce")
+
+
+def curvlinops_step_sizes(name, rows):
+    """Lanczos at our accuracy, on each layer's Gauss-Newton block and on both parts of the Hessian. It does not split
+    the spectrum by layer, as ours does.
+    """
+    import curvlinops
+    import torch
+    from scipy.sparse.linalg import eigsh
+
+    model, X, y = problem(name, rows)
+    layers = [own for module in model.modules() if (own := list(module.parameters(recurse=False)))]
+
+    def operator(kind, parameters):
+        return kind(model, torch.nn.CrossEntropyLoss(), parameters, [(X, y)], check_deterministic=False).to_scipy()
+
+    def run():
+        blocks = [operator(curvlinops.GGNLinearOperator, own) for own in [*layers, list(model.parameters())]]
+        functional = operator(curvlinops.HessianLinearOperator, list(model.parameters())) - blocks[-1]
+        return [eigsh(each, k=1, ncv=12, tol=1e-3, return_eigenvectors=False) for each in [*blocks, functional]]
+
+    return run
+
+
 def spectrum_job(name, rows, description, **peers):
     peers = {"torch.func": partial(func_spectrum, name, rows), **peers}
     text = f"Gauss-Newton spectrum, {description}, {rows} rows"
-    return Job(f"spectrum-{name}", text, partial(ours, name, rows), peers, repeats=5 if name == "mlp" else 2)
+    return Job(f"spectrum-{name}", text, partial(ours, name, rows), peers, repeats=REPEATS.get(name, 2))
 
 
 def hessian_job(name, rows, description):
@@ -151,10 +192,25 @@ def hessian_job(name, rows, description):
         "curvlinops": partial(curvlinops_dense, "hessian", name, rows),
     }
     text = f"Dense Hessian, {description}, {rows} rows"
-    return Job(f"hessian-{name}", text, partial(ours, name, rows, hessian), peers, repeats=2)
+    return Job(f"hessian-{name}", text, partial(ours, name, rows, hessian), peers, repeats=REPEATS.get(name, 2))
 
 
+def kernel_job(name, rows, description):
+    peers = {"torch.func": partial(func_gram, name, rows, whiten=False)}
+    kernel = partial(ours, name, rows, lambda curvature: curvature.kernel())
+    return Job(f"kernel-{name}", f"Tangent kernel, {description}, {rows} rows", kernel, peers, REPEATS.get(name, 2))
+
+
+def step_size_job(name, rows, description):
+    peers = {"curvlinops": partial(curvlinops_step_sizes, name, rows)}
+    text = f"Step sizes by layer, {description}, {rows} rows"
+    return Job(f"step-sizes-{name}", text, partial(our_step_sizes, name, rows), peers, 3 if name == "small" else 1)
+
+
+REPEATS = {"small": 10, "mlp": 5}
+SMALL = "MLP 12→14→10"
 JOBS = [
+    spectrum_job("small", 25, SMALL),
     spectrum_job("mlp", 200, "MLP 40→151→10", curvlinops=partial(curvlinops_dense, "gauss-newton", "mlp", 200)),
     spectrum_job("cnn", 200, "CNN of 11,034 parameters on 16 × 16 images"),
     spectrum_job("transformer", 100, "two-layer transformer of 20,618 parameters on 16 tokens"),
@@ -167,6 +223,11 @@ JOBS = [
     Job(
         "spectrum-refusal", "Refusing that MLP's Hessian on 50,000 rows", partial(ours, "million", 50_000, refusal), {}
     ),
+    hessian_job("small", 25, SMALL),
     hessian_job("narrow", 200, "ReLU MLP 40→37→10"),
     hessian_job("deep", 500, "tanh MLP 20→32→32→10"),
+    kernel_job("small", 25, SMALL),
+    kernel_job("deep", 500, "tanh MLP 20→32→32→10"),
+    step_size_job("small", 300, SMALL),
+    step_size_job("pixels", 1000, "MLP 784→128→64→10"),
 ]

@@ -1,4 +1,4 @@
-"""Tuned ridge, the risk formulas and a random-features sweep, beside scikit-learn and plain simulation."""
+"""Tuned ridge, forecasts, the risk formulas and least-squares sweeps, beside scikit-learn and plain simulation."""
 
 import contextlib
 import io
@@ -34,6 +34,67 @@ def ridge_cv(shape):
     from sklearn.linear_model import RidgeCV
 
     return partial(RidgeCV(PENALTIES).fit, *regression(*shape))
+
+
+def classifier(shape, peer=False):
+    from sklearn.linear_model import RidgeClassifierCV
+
+    import doubledescent as dd
+
+    X, scores = regression(*shape)
+    return partial((RidgeClassifierCV(PENALTIES) if peer else dd.OptimalRidgeClassifier()).fit, X, scores.argmax(1))
+
+
+def ridge_path(shape):
+    import doubledescent as dd
+
+    return partial(dd.ridge_path, *regression(*shape), PENALTIES)
+
+
+def forecast(shape):
+    import doubledescent as dd
+
+    return partial(dd.forecast, regression(*shape), sample_sizes(shape))
+
+
+def sample_sizes(shape):
+    return np.linspace(0.05 * shape[0], 0.8 * shape[0], 16).astype(int).tolist()
+
+
+def samples_sweep(shape):
+    import doubledescent as dd
+
+    X, y = regression(*shape)
+    rows = max(sample_sizes(shape))
+    options = {"model": "linear", "over": "samples", "seeds": 2, "curvature": False, "progress": False}
+    sweep = partial(dd.sweep, (X[:rows], y[:rows]), test=(X[rows:], y[rows:]), **options)
+    sweep(values=[5, 6])  # for the imports
+    return partial(sweep, values=sample_sizes(shape))
+
+
+def learning_curves(shape, tuned):
+    """Two draws of each size, in two processes unless the data is small. A tuned fit tries 15 penalties."""
+    from sklearn.linear_model import Ridge, RidgeCV
+    from sklearn.model_selection import ShuffleSplit, learning_curve
+
+    (X, y), splits = regression(*shape), ShuffleSplit(2, test_size=0.2, random_state=0)
+    model = RidgeCV(np.logspace(-2, 5, 15)) if tuned else Ridge(1e-8)
+    curve = partial(learning_curve, model, X, y, cv=splits, n_jobs=2 if X.size > 1e5 else None)
+    curve(train_sizes=[5, 6, 7, 8])  # starts its worker processes
+    return partial(curve, train_sizes=sample_sizes(shape))
+
+
+def shape_jobs(name, what, ours, peers, shapes):
+    return [
+        Job(
+            f"{name}-{shape[0]}x{shape[1]}",
+            "{}: {:,} rows, {:,} features, {} {}".format(what, *shape, "outputs" if shape[2] > 1 else "output"),
+            partial(ours, shape),
+            {peer: partial(contender, shape) for peer, contender in peers.items()},
+            repeats=10 if shape[0] < 1000 else 2 if shape[0] <= 2000 and name == "ridge" else 1,
+        )
+        for shape in shapes
+    ]
 
 
 def risk_figure():
@@ -119,15 +180,34 @@ def validation_curves(fix, jobs):
 
 
 JOBS = [
-    *(
-        Job(
-            f"ridge-{shape[0]}x{shape[1]}",
-            "Tuned ridge: {:,} rows, {:,} features, {} target(s)".format(*shape),
-            partial(optimal_ridge, shape),
-            {"RidgeCV, 100 penalties": partial(ridge_cv, shape)},
-            repeats=20 if shape[0] < 1000 else 2 if shape[0] <= 2000 else 1,
-        )
-        for shape in SHAPES
+    *shape_jobs("ridge", "Tuned ridge", optimal_ridge, {"RidgeCV, 100 penalties": ridge_cv}, SHAPES),
+    *shape_jobs(
+        "ridge-classifier",
+        "Tuned ridge classifier",
+        classifier,
+        {"RidgeClassifierCV, 100 penalties": partial(classifier, peer=True)},
+        [(150, 40, 3), (2000, 500, 10)],
+    ),
+    *shape_jobs(
+        "ridge-path",
+        "Leave-one-out at 100 penalties",
+        ridge_path,
+        {"RidgeCV": ridge_cv},
+        [(120, 90, 1), (2000, 600, 3)],
+    ),
+    *shape_jobs(
+        "forecast",
+        "Tuned risk at 16 sample sizes",
+        forecast,
+        {"learning_curve of RidgeCV": partial(learning_curves, tuned=True)},
+        [(250, 60, 1), (1500, 400, 1)],
+    ),
+    *shape_jobs(
+        "samples-sweep",
+        "Least squares at 16 sample sizes, 2 seeds",
+        samples_sweep,
+        {"learning_curve of Ridge": partial(learning_curves, tuned=False)},
+        [(250, 60, 1), (6000, 900, 1)],
     ),
     Job(
         "ridge-theory",
