@@ -44,8 +44,37 @@ def add_gram(total: np.ndarray, rows: np.ndarray) -> None:
     _call("dsyrk", b"U", b"T", size, length, 1.0, np.ascontiguousarray(rows), length, 1.0, total, stride)
 
 
+def cholesky(lower: np.ndarray) -> np.ndarray:
+    """L with A = LLᵀ, written over A's C-ordered lower triangle. It raises LinAlgError unless A is definite."""
+    info = np.zeros(1, np.intc)
+    _call("dpotrf", b"U", len(lower), lower, len(lower), info)
+    if info[0]:
+        raise np.linalg.LinAlgError("The matrix is not positive definite.")
+    return lower
+
+
+def triangular_inverse(lower: np.ndarray) -> np.ndarray:
+    """L⁻¹, written over the C-ordered lower triangular L. It raises LinAlgError if L is singular.
+
+    >>> triangular_inverse(cholesky(np.array([[1.0, 0.0], [1.0, 5.0]])))
+    array([[ 1. ,  0. ],
+           [-0.5,  0.5]])
+    """
+    info = np.zeros(1, np.intc)
+    _call("dtrtri", b"U", b"N", len(lower), lower, len(lower), info)
+    if info[0]:
+        raise np.linalg.LinAlgError("The matrix is singular.")
+    return lower
+
+
+def triangular_product(rows: np.ndarray, lower: np.ndarray) -> np.ndarray:
+    """rows·Lᵀ for a lower triangular L, written over the rows. Both are C-ordered."""
+    _call("dtrmm", b"L", b"U", b"T", b"N", len(lower), len(rows), 1.0, lower, len(lower), rows, len(lower))
+    return rows
+
+
 class DefiniteFactor:
-    """A = LLᵀ, written over A's C-ordered lower triangle. It raises LinAlgError unless A is positive definite.
+    """Solves with the `cholesky` factor, as `IndefiniteFactor` does with its own.
 
     >>> DefiniteFactor(np.array([[1.0, 0.0], [1.0, 2.0]])).solve(np.array([2.0, 3.0]))
     array([1., 1.])
@@ -54,10 +83,7 @@ class DefiniteFactor:
     singular = False
 
     def __init__(self, lower: np.ndarray) -> None:
-        self.factor, self.positive, info = lower, len(lower), np.zeros(1, np.intc)
-        _call("dpotrf", b"U", len(lower), lower, len(lower), info)
-        if info[0]:
-            raise np.linalg.LinAlgError("The matrix is not positive definite.")
+        self.factor, self.positive = cholesky(lower), len(lower)
 
     def solve(self, vector: np.ndarray) -> np.ndarray:
         """A⁻¹v. LAPACK's own solver is made for many vectors, and takes several times as long on one."""

@@ -76,6 +76,8 @@ def test_every_width_is_the_exact_fit_alone_or_in_a_batch(family, edit, decay):
     for cell, together in zip(cells, family.train(cells, problem), strict=True):
         expected = ridge(N * decay)(X[:, : cell.width], split.train.y, new[:, : cell.width])
         left_out = left_out_loss(ridge(N * decay), X[:, : cell.width], split.train.y) if not decay else None
+        (validated,) = family.train([cell], Problem(problem.loss, lambda _: replace(split, validation=split.test)))
+        assert validated.metrics["validation_loss"][0] == pytest.approx(loss_of(expected, split.test.y), rel=1e-7)
         for outcome in (together, *family.train([cell], problem)):
             assert outcome.metrics["test_loss"][0] == pytest.approx(loss_of(expected, split.test.y), rel=1e-7)
             assert decay or outcome.metrics["validation_loss"][0] == pytest.approx(left_out, rel=1e-6)

@@ -132,11 +132,13 @@ class _LeastSquaresFamily(Family):
         widest = cells[-1]
         split, shape = problem.split(widest), problem.shape(widest)
         features, targets = self._features(widest, shape), dense_targets(split.train.y, shape.outputs)
-        nested = NestedRidge(features(split.train.X), targets, [_width(cell) for cell in cells])
+        leaves_out = split.test is None or split.validation is None
+        nested = NestedRidge(features(split.train.X), targets, [_width(cell) for cell in cells], leaves_out)
         groups = several_groups(split.train.groups)
-        fitter = Fitter(nested, targets, groups, split.test is None, split.validation is None, check_cancelled)
+        fitter = Fitter(nested, targets, groups, split.test is None, check_cancelled)
         fits = [fitter.fit(cell, _width(cell)) for cell in cells]
         outputs = {split.train: outputs_from(fits, [nested.whole.X])}
+        del nested, fitter  # their memory then serves the held-out rows
         for rows in filter(None, (split.validation, split.test)):
             costly = len(rows) * self.feature_flops(math.prod(shape.inputs)) > _COSTLY_FEATURE
             quick = partial(features, dtype=np.float32) if costly and widest.training.dtype == "float32" else None

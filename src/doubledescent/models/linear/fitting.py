@@ -43,7 +43,6 @@ class Fitter:
     targets: np.ndarray
     groups: np.ndarray | None
     needs_test: bool
-    needs_validation: bool
     check_cancelled: Callable[[], None]
 
     def fit(self, cell: Cell, width: int) -> Fit:
@@ -55,7 +54,7 @@ class Fitter:
         return self._exact(width, len(self.targets) * cell.training.weight_decay)
 
     def _exact(self, width: int, penalty: float) -> Fit:
-        wanted = (self.needs_test or self.needs_validation) and len(self.targets) > 1
+        wanted = self.nested.leaves_out and len(self.targets) > 1
         solution = None if wanted and self.groups is not None else self.nested.solve(width, penalty)
         if solution is None:
             factors = factorize(self.nested.design(width), penalty)
@@ -71,7 +70,7 @@ class Fitter:
         factors, penalty = tuned_factors(design, self.targets, self.groups)
         coef, intercept = factors.solve(penalty)
         fit = Fit(coef[None], intercept[None], penalty=penalty)
-        if not (self.needs_test or self.needs_validation) or len(self.targets) < 2:
+        if not self.nested.leaves_out or len(self.targets) < 2:
             return fit
         validation = (self.targets - leave_out(factors, self.groups).residuals(penalty))[None]
         left_out = None

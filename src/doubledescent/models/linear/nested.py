@@ -6,11 +6,13 @@ Where columns or rows are dependent, a triangular factor does not exist, and the
 """
 
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg.lapack import dtrtri
 
+from doubledescent.analysis import lapack
+from doubledescent.analysis.backend import NUMPY
 from doubledescent.analysis.ridge.design import Design
 
 # Limits on tr(G)·tr(G⁻¹), which is above G's condition number. Cholesky loses all of its digits, and QR half.
@@ -23,34 +25,37 @@ _ROUNDING = 1e-9  # in the entries of the hat matrix
 @dataclass(frozen=True, eq=False)
 class Solution:
     coef: np.ndarray  # (m, K)
-    residuals: np.ndarray  # (n, K) of leaving each row out
+    residuals: np.ndarray | None  # (n, K) of leaving each row out
 
 
 class NestedRidge:
-    """Ask for widths in rising order. The intercept is fitted and is not penalised."""
+    """Ask for widths in rising order. The intercept is fitted and is not penalised.
 
-    def __init__(self, features: np.ndarray, targets: np.ndarray, widths: Collection[int]) -> None:
-        self.whole, self.rows = Design.of(features, targets), len(features)
+    Symmetric and triangular matrices are held as their lower triangles, with zeros above.
+    """
+
+    def __init__(self, features: np.ndarray, targets: np.ndarray, widths: Collection[int], leaves_out: bool) -> None:
+        self.whole, self.rows, self.leaves_out = Design.of(features, targets), len(features), leaves_out
         self.centred = self.whole.block()
         # A unit that no training row switches on has the coefficient 0, and would leave the factor singular.
         self.live = np.flatnonzero(self.centred.any(axis=0))
         narrow = self.centred[:, : max((width for width in widths if not self._interpolates(width)), default=0)]
         self.covariance = narrow.T @ narrow
-        self._kernel, self._kernel_width = np.zeros(()), 0
-        self._narrow_factors: dict[float, tuple[np.ndarray, np.ndarray]] = {}
+        self._kernel, self._kernel_width = np.zeros((0, 0)), 0
+        self._narrow_factors: dict[float, tuple[np.ndarray, np.ndarray | None]] = {}
 
     def design(self, width: int) -> Design:
         """The design of the first columns, for the spectral route."""
         if width >= self.rows:
-            return self.whole.first_columns(width, self.kernel(width))
+            return self.whole.first_columns(width, NUMPY.mirror(self._lower_kernel(width).copy()))
         return self.whole.first_columns(width, None if self._interpolates(width) else self.covariance[:width, :width])
 
-    def kernel(self, width: int) -> np.ndarray:
+    def _lower_kernel(self, width: int) -> np.ndarray:
+        if not self._kernel_width:
+            self._kernel = np.zeros((self.rows, self.rows))
         if width > self._kernel_width:
-            added = self.centred[:, self._kernel_width : width]
-            grown = added @ added.T
-            grown += self._kernel
-            self._kernel, self._kernel_width = grown, width
+            lapack.add_gram(self._kernel, self.centred[:, self._kernel_width : width])
+            self._kernel_width = width
         return self._kernel
 
     def solve(self, width: int, penalty: float) -> Solution | None:
@@ -69,11 +74,18 @@ class NestedRidge:
         count, (inverse, basis) = self._live_count(width), self._narrow_factors[penalty]
         if not 0 < count <= len(inverse):
             return None
-        inverse, basis = inverse[:count, :count], basis[:, :count]
-        components, coef = basis.T @ self.whole.targets, np.zeros((width, self.whole.targets.shape[1]))
-        coef[self.live[:count]] = live_coef = inverse @ components
+        inverse, targets = inverse[:count, :count].T, self.whole.targets
+        coef, live = np.zeros((width, targets.shape[1])), self.live[:count]
+        if basis is None:
+            for _ in range(2):  # the second pass wins back the digits that the normal equations lose
+                slopes = self.centred[:, :width].T @ (targets - self.centred[:, :width] @ coef) - penalty * coef
+                coef[live] += inverse @ (inverse.T @ slopes[live])
+            return Solution(coef, None)
+        basis = basis[:, :count]
+        components = basis.T @ targets
+        coef[live] = live_coef = inverse @ components
         slack = 1 - 1 / self.rows - np.einsum("ij,ij->i", basis, basis)
-        residuals = (self.whole.targets - basis @ components) / np.maximum(slack, _LEAST_SLACK)[:, None]
+        residuals = (targets - basis @ components) / np.maximum(slack, _LEAST_SLACK)[:, None]
         if (pinned := np.flatnonzero(slack < _LEAST_SLACK)).size:
             outside = basis @ basis[pinned].T + 1 / self.rows
             outside[pinned, np.arange(len(pinned))] -= 1
@@ -84,39 +96,38 @@ class NestedRidge:
             residuals[pinned] = directions.T @ live_coef / np.square(directions).sum(axis=0)[:, None]
         return Solution(coef, residuals)
 
-    def _factor_narrow(self, penalty: float) -> tuple[np.ndarray, np.ndarray]:
-        """R⁻¹ and Z·R⁻¹ for the live columns of the narrow widths, or for none where those are dependent."""
+    def _factor_narrow(self, penalty: float) -> tuple[np.ndarray, np.ndarray | None]:
+        """L⁻¹ for the live columns Z of the narrow widths, or for none if they are dependent, and Z·L⁻ᵀ if needed."""
         live = self.live[: self._live_count(len(self.covariance))]
-        columns = self.centred.take(live, axis=1)
-        inverse = _inverse_root(self.covariance[np.ix_(live, live)], penalty, lambda: columns) if live.size else None
-        return (np.zeros((0, 0)), columns[:, :0]) if inverse is None else (inverse, columns @ inverse)
+        gram = np.tril(self.covariance.take(live, axis=0).take(live, axis=1))
+        inverse = _inverse_root(gram, penalty, lambda: self.centred.take(live, axis=1)) if live.size else None
+        if inverse is None:
+            return np.zeros((0, 0)), None
+        return inverse, lapack.triangular_product(self.centred.take(live, axis=1), inverse) if self.leaves_out else None
 
     def _solve_wide(self, width: int, penalty: float) -> Solution | None:
-        kernel, columns = self.kernel(width), self.centred[:, :width]
+        kernel, columns = self._lower_kernel(width), self.centred[:, :width]
         # Centring leaves the kernel singular along the constant. It is lifted there, and projected out afterwards.
-        lift = kernel.diagonal().mean() / self.rows
-        inverse = _inverse_root(kernel + lift, penalty, lambda: np.vstack([columns.T, np.full(self.rows, lift**0.5)]))
+        lift, lifted = np.full((self.rows, 1), np.sqrt(kernel.diagonal().mean() / self.rows)), kernel.copy()
+        lapack.add_gram(lifted, lift)
+        inverse = _inverse_root(lifted, penalty, lambda: np.hstack([columns, lift]).T)
         if inverse is None:
             return None
-        inverse -= inverse.mean(axis=0)
-        dual = inverse @ (inverse.T @ self.whole.targets)
-        return Solution((dual.T @ columns).T, dual / np.einsum("ij,ij->i", inverse, inverse)[:, None])
+        inverse -= inverse.mean(axis=1, keepdims=True)
+        dual = inverse.T @ (inverse @ self.whole.targets)
+        return Solution((dual.T @ columns).T, dual / np.einsum("ij,ij->j", inverse, inverse)[:, None])
 
 
-def _inverse_root(gram: np.ndarray, penalty: float, source: Callable[[], np.ndarray]) -> np.ndarray | None:
-    """The inverse of the upper triangular R with RᵀR = gram + penalty·I, where gram = AᵀA and `source()` gives A."""
-    gram = gram + penalty * np.eye(len(gram)) if penalty else gram
-
-    def inverted(root: np.ndarray, limit: float) -> np.ndarray | None:
-        inverse, singular = dtrtri(root, overwrite_c=True)
-        with np.errstate(over="ignore"):
-            return None if singular or not gram.trace() * np.einsum("ij,ij", inverse, inverse) <= limit else inverse
-
-    try:
-        inverse = inverted(np.linalg.cholesky(gram.T).T, _CHOLESKY_CONDITION)
-    except np.linalg.LinAlgError:
-        return None
-    if inverse is not None:
-        return inverse
-    stacked = np.vstack([source(), np.sqrt(penalty) * np.eye(len(gram))]) if penalty else source()
-    return inverted(np.asarray(np.linalg.qr(stacked, mode="r")), _QR_CONDITION)
+def _inverse_root(lower: np.ndarray, penalty: float, source: Callable[[], np.ndarray]) -> np.ndarray | None:
+    """L⁻¹, where LLᵀ = AᵀA + penalty·I. `lower` holds AᵀA and is overwritten, and `source()` gives A."""
+    lower.flat[:: len(lower) + 1] += penalty
+    trace = lower.trace()
+    with suppress(np.linalg.LinAlgError), np.errstate(over="ignore"):
+        inverse = lapack.triangular_inverse(lapack.cholesky(lower))
+        if trace * np.vdot(inverse, inverse) <= _CHOLESKY_CONDITION:
+            return inverse
+        stacked = np.vstack([source(), np.sqrt(penalty) * np.eye(len(lower))]) if penalty else source()
+        inverse = lapack.triangular_inverse(np.ascontiguousarray(np.linalg.qr(stacked, mode="r").T))
+        if trace * np.vdot(inverse, inverse) <= _QR_CONDITION:
+            return inverse
+    return None
