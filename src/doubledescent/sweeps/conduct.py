@@ -59,8 +59,7 @@ def conduct(runner: Runner, request: Request, plan: Plan, command: str, finish: 
         if all(fields["status"] == "failed" for fields in results):
             raise InputError(f"Every model failed to train. The first error was {results[0]['message']}")
         points = fixer.fix(plan.points) if fixer else plan.points
-        for selection in selections:
-            measure(runner, selection)
+        measure(runner, selections)
         record = make_record(runner, setting, points, selections)
         store.finish(record)
         return finish(record)

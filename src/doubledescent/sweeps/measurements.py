@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
 
 import numpy as np
 
@@ -130,18 +131,19 @@ def unmeasured(runner: Runner, selection: Selection) -> list[Point]:
     return [p for p in selection.points if runner.find(selection.measurement.key(runner.experiment, p)) is None]
 
 
-def measure(runner: Runner, selection: Selection) -> None:
-    """Measure the selected models that trained soundly."""
-    experiment, measurement = runner.experiment, selection.measurement
-    tasks, seconds = [], {}
-    for point in unmeasured(runner, selection):
-        item = runner.store.read(experiment.cell_key(point.cell))
-        if item is not None and status_at(item, point.checkpoint) == "ok":
-            key, cost = measurement.key(experiment, point), measurement.cost(experiment, point)
-            work = partial(_measure, measurement=measurement, key=key, item=item, checkpoint=point.checkpoint)
-            tasks.append(Task(work, cost.seconds, cost.bytes))
-            seconds[key] = cost.seconds
-    runner.run(tasks, seconds, measurement.stage)
+def measure(runner: Runner, selections: Sequence[Selection]) -> None:
+    """Measure the selected models that trained soundly. Selections of one stage run together, so that no core waits."""
+    experiment = runner.experiment
+    for stage, alike in groupby(selections, key=lambda selection: selection.measurement.stage):
+        tasks, seconds = [], {}
+        for measurement, point in [(each.measurement, point) for each in alike for point in unmeasured(runner, each)]:
+            item = runner.store.read(experiment.cell_key(point.cell))
+            if item is not None and status_at(item, point.checkpoint) == "ok":
+                key, cost = measurement.key(experiment, point), measurement.cost(experiment, point)
+                work = partial(_measure, measurement=measurement, key=key, item=item, checkpoint=point.checkpoint)
+                tasks.append(Task(work, cost.seconds, cost.bytes))
+                seconds[key] = cost.seconds
+        runner.run(tasks, seconds, stage)
 
 
 def _measure(
