@@ -19,6 +19,7 @@ from doubledescent.analysis.spectra import (
     whitened,
 )
 from doubledescent.analysis.spectrum import TITLES, Spectrum, gram_resolution
+from doubledescent.analysis.threads import threads_for
 from doubledescent.errors import InputError, check_choice
 from doubledescent.losses import Loss
 from doubledescent.results import Result
@@ -93,10 +94,12 @@ class Curvature(Result):
         precise: use the singular values of the whole Jacobian, which resolve far smaller eigenvalues.
         """
         key = (check_choice("kind", kind, TITLES), project, precise)
-        if vectors:
-            return self._spectrum(*key, vectors=True)
-        if key not in self._spectra:
-            self._spectra[key] = self._spectrum(*key, vectors=False)
+        if vectors or key not in self._spectra:
+            with threads_for(self.linearization):
+                found = self._spectrum(*key, vectors=vectors)
+            self._spectra.setdefault(key, replace(found, eigenvectors=None))
+            if vectors:
+                return found
         return self._spectra[key]
 
     def matrix(self, kind: str = "gauss-newton", *, project: bool = False) -> np.ndarray:
@@ -137,8 +140,9 @@ class Curvature(Result):
 
     def sentences(self) -> list[str]:
         rows, count = self.linearization.shape
+        outputs = "one output" if count == 1 else f"{count:,} outputs"
         return [
-            f"Curvature of {self.linearization.size:,} parameters on {rows:,} rows with {count:,} outputs each.",
+            f"Curvature of {self.linearization.size:,} parameters on {rows:,} rows with {outputs} each.",
             f"Loss ({self.loss.name}) {self.mean_loss:.4g}, weight decay {self.weight_decay:.4g}.",
         ]
 

@@ -41,8 +41,13 @@ class DenseBlock(Block):
 
     def jvp(self, vectors: Array) -> Array:
         (rows, inputs), count = self.inputs.shape, vectors.shape[1]
+        outputs = self.sensitivities.shape[1]
+        moved = self.backend.zeros(rows, outputs, count)
+        if outputs == 1 and count > inputs:  # the Jacobian is then smaller than what the factors would make
+            for span in spans(rows, max(CHUNK / len(vectors), 64)):
+                moved[span, 0] = self.take(span).jacobian()[:, 0] @ vectors
+            return moved
         weights = vectors.reshape(self.units, inputs, count).swapaxes(0, 1).reshape(inputs, -1)
-        moved = self.backend.zeros(rows, self.sensitivities.shape[1], count)
         for span in spans(rows, max(CHUNK / weights.shape[1], 64)):
             changes = (self.inputs[span] @ weights).reshape(-1, self.units, count)
             moved[span] = rows_of(self.sensitivities, span) @ changes
@@ -50,11 +55,13 @@ class DenseBlock(Block):
 
     def vjp(self, cotangents: Array) -> Array:
         (rows, inputs), count = self.inputs.shape, cotangents.shape[2]
-        total = self.backend.zeros(inputs, self.units * count)
-        for span in spans(rows, max(CHUNK / total.shape[1], inputs)):
-            pulled = rows_of(self.sensitivities, span).mT @ cotangents[span]
-            total += self.inputs[span].T @ pulled.reshape(len(pulled), -1)
-        return total.reshape(inputs, self.units, count).swapaxes(0, 1).reshape(-1, count)
+        total = self.backend.zeros(self.units, inputs, count)
+        for some in spans(count, max(CHUNK / (rows * self.units), 64)):
+            for span in spans(rows, max(CHUNK / (self.units * (some.stop - some.start)), inputs)):
+                pulled = rows_of(self.sensitivities, span).mT @ cotangents[span, :, some]
+                summed = self.inputs[span].T @ pulled.reshape(len(pulled), -1)
+                total[:, :, some] += summed.reshape(inputs, self.units, -1).swapaxes(0, 1)
+        return total.reshape(-1, count)
 
     def row_kernels(self) -> Array:
         lengths = self.backend.xp.einsum("id,id->i", self.inputs, self.inputs)

@@ -165,8 +165,8 @@ def _with_vectors(linearization: Linearization, kind: str) -> Spectrum:
     gram = linearization.kernel() if rows < size else linearization.moment()
     values, vectors = backend.eigenpairs(backend.array(checked(gram)))
     spectrum = _spectrum_of(values, linearization, kind)
-    vectors = vectors[:, ::-1][:, : spectrum.rank]
+    vectors = vectors[:, ::-1][:, : spectrum.rank].copy()
     if rows < size and spectrum.rank:
         vectors = linearization.vjp(vectors.reshape(*linearization.outputs.shape, -1))
-        vectors /= np.linalg.norm(vectors, axis=0)
-    return replace(spectrum, eigenvectors=np.ascontiguousarray(vectors).reshape(size, spectrum.rank))
+        vectors /= np.sqrt(np.einsum("ij,ij->j", vectors, vectors))
+    return replace(spectrum, eigenvectors=vectors.reshape(size, spectrum.rank))

@@ -9,7 +9,8 @@ import numpy as np
 
 from doubledescent.analysis.curvature import Curvature
 from doubledescent.analysis.linearization import Linearization
-from doubledescent.api.subjects import NetworkSubject, RawRows, Subject, read_rows
+from doubledescent.api.subjects import NetworkSubject, Subject
+from doubledescent.api.users_rows import RawRows, read_rows
 from doubledescent.data.arrays import as_array
 from doubledescent.errors import InputError, check_number
 from doubledescent.models.mlp.network import Network

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from doubledescent.analysis.rows.left_out import Settings
+from doubledescent.analysis.threads import threads_for
 from doubledescent.api.curvatures import KnowsCurvature, curvature, is_module
 from doubledescent.api.row_analysis import checked_curvature, held_out_rows, retraining
 from doubledescent.diagnosis.findings import Findings
@@ -68,4 +69,5 @@ def diagnose(
             test = model.rows("test")  # type: ignore[attr-defined]
     held_out = None if test is None else held_out_rows(found, test)
     settings = Settings(retrain=retraining(found, retrain), retrains=0 if retrain is False else Settings.retrains)
-    return Diagnosis.of(found, held_out, settings, bool(everything))
+    with threads_for(found.linearization):
+        return Diagnosis.of(found, held_out, settings, bool(everything))

@@ -1,15 +1,11 @@
 """`dd.influence`, `dd.leave_one_out` and `dd.population_risk`."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
-from doubledescent.analysis.backend import NUMPY
 from doubledescent.analysis.curvature import Curvature
 from doubledescent.analysis.rows.assumptions import HeldOut
 from doubledescent.analysis.rows.damping import Damping
@@ -18,7 +14,8 @@ from doubledescent.analysis.rows.influences import Influence, row_influence
 from doubledescent.analysis.rows.left_out import LeaveOneOut, Settings, leave_rows_out
 from doubledescent.analysis.rows.retraining import Retrain
 from doubledescent.analysis.rows.risk import PopulationRisk, expand_risk
-from doubledescent.api.subjects import read_rows
+from doubledescent.analysis.threads import threads_for
+from doubledescent.analysis.ties import group_codes
 from doubledescent.data.arrays import as_array
 from doubledescent.errors import InputError, check_choice, check_count, check_number
 from doubledescent.losses import LOSSES, Loss, named_loss
@@ -51,7 +48,7 @@ def influence(
     array([[0.125, 0.125, 0.5  ]])
     """
     curvature = checked_curvature(curvature, moves_outputs=order == 2)
-    with _one_thread_pool(curvature):
+    with threads_for(curvature.linearization):
         own = (curvature.linearization, curvature.y)
         options = _order(order), _damping(damping), check_choice("kind", kind, KINDS)
         added = None if add is None or add is False else own if add is True else held_out_rows(curvature, add, "add")
@@ -96,16 +93,12 @@ def leave_one_out(
     if refine not in (None, True, False):
         raise InputError(f"refine is {refine!r}, but must be True, False or None.")
     if groups is not None:
-        curvature = replace(curvature, groups=read_rows((curvature.outputs, curvature.y), groups=groups).groups)
+        curvature = replace(curvature, groups=group_codes(groups, len(curvature.y)))
     calls = check_count("retrains", retrains, least=0) * (retrain is not False)
-    options = (
-        _order(order),
-        _damping(damping),
-        check_choice("kind", kind, KINDS),
-        refine,
-        retraining(curvature, retrain),
-    )
-    found = leave_rows_out(curvature, Settings(method, *options, calls, check_count("seed", seed, least=0)))
+    options = _order(order), _damping(damping), check_choice("kind", kind, KINDS), refine
+    settings = Settings(method, *options, retraining(curvature, retrain), calls, check_count("seed", seed, least=0))
+    with threads_for(curvature.linearization):
+        found = leave_rows_out(curvature, settings)
     return replace(found, warnings=(*curvature.warnings, *found.warnings))
 
 
@@ -128,15 +121,17 @@ def population_risk(
     project: drop the one-hot dead direction. By default only for a network with no penalty, where it swamps the rest.
     constant: c in the asymptotic bound. By default it is fitted to this model's λ_r.
     """
-    found = expand_risk(
-        checked_curvature(curvature),
-        held_out_rows(curvature, test),
-        tolerance=None if tolerance is None else check_number("tolerance", tolerance),
-        damping=0.0 if damping is None else check_number("damping", damping),
-        kind=check_choice("kind", kind, KINDS),
-        project=project,
-        constant=None if constant is None else check_number("constant", constant, positive=True),
-    )
+    checked = checked_curvature(curvature)
+    with threads_for(checked.linearization):
+        found = expand_risk(
+            checked,
+            held_out_rows(curvature, test),
+            tolerance=None if tolerance is None else check_number("tolerance", tolerance),
+            damping=0.0 if damping is None else check_number("damping", damping),
+            kind=check_choice("kind", kind, KINDS),
+            project=project,
+            constant=None if constant is None else check_number("constant", constant, positive=True),
+        )
     return replace(found, warnings=(*curvature.warnings, *found.warnings))
 
 
@@ -185,18 +180,6 @@ def _accepts(loss: Loss, outputs: np.ndarray, y: np.ndarray) -> bool:
         return bool(np.isfinite(loss.mean(outputs, y)))
     except (RuntimeError, ValueError):
         return False
-
-
-def _one_thread_pool(curvature: Curvature) -> AbstractContextManager[Any]:
-    """In a short job, BLAS threads that spin between calls keep torch's from the cores, which doubles the time."""
-    if curvature.linearization.backend is NUMPY or min(curvature.linearization.size, curvature.outputs.size) > 2500:
-        return nullcontext()
-    return _thread_pools().limit(limits=1, user_api="blas")
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()
 
 
 def _order(order: Any) -> int:

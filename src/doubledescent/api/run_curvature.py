@@ -7,8 +7,10 @@ import numpy as np
 
 from doubledescent.analysis.curvature import Curvature
 from doubledescent.analysis.linearization import Linearization
+from doubledescent.analysis.ties import group_codes
 from doubledescent.api.curvatures import curvature
-from doubledescent.api.subjects import RawRows, Subject, group_codes, selected
+from doubledescent.api.subjects import Subject, selected
+from doubledescent.api.users_rows import RawRows
 from doubledescent.data.dependence import key_cells
 from doubledescent.data.labelling import present_targets
 from doubledescent.data.names import matching_columns

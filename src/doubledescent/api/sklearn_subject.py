@@ -10,7 +10,8 @@ from sklearn.utils.class_weight import compute_class_weight
 
 from doubledescent.analysis.factored import linear_linearization
 from doubledescent.analysis.linearization import Linearization
-from doubledescent.api.subjects import Objective, RawRows, Subject, label_codes, selected
+from doubledescent.api.subjects import Objective, Subject, label_codes, selected
+from doubledescent.api.users_rows import RawRows
 from doubledescent.data.arrays import as_array, feature_array
 from doubledescent.errors import InputError
 from doubledescent.losses import ClassWeightedLoss, Loss, dense_targets, named_loss

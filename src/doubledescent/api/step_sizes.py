@@ -1,8 +1,10 @@
 """`dd.layer_step_sizes`: one step size per layer, as parameter groups for a torch optimiser."""
 
 from collections.abc import Iterable
+from contextlib import nullcontext
 from typing import Any
 
+from doubledescent.analysis.threads import one_blas_thread
 from doubledescent.api.curvatures import KnowsCurvature, curvature, is_module
 from doubledescent.remedies.step_sizes import SAFETY, LayerSteps, layer_steps
 
@@ -54,9 +56,9 @@ def layer_step_sizes(
     if isinstance(model, KnowsCurvature):
         found, own_batch_size = model.as_trained(found)
         batch_size = own_batch_size if batch_size is None else batch_size
-    steps = layer_steps(
-        found.linearization, found.loss, found.y, found.weight_decay, batch_size=batch_size, safety=safety, split=True
-    )
+    problem = found.linearization, found.loss, found.y, found.weight_decay
+    with one_blas_thread() if is_module(model) else nullcontext():  # ARPACK and torch take turns
+        steps = layer_steps(*problem, batch_size=batch_size, safety=safety, split=True)
     # A wrapper such as torch.compile changes the names, but not the order.
     trainable = [each for each in model.parameters() if each.requires_grad] if is_module(model) else found.names
     tensors = dict(zip(found.names, trainable, strict=True))

@@ -51,15 +51,15 @@ class Findings(Result):
     @classmethod
     def of(cls, curvature: Curvature, held_out: HeldOut | None, settings: Settings, everything: bool) -> Self:
         skipped = [] if everything else _too_slow(curvature, held_out is not None, settings)
+        risk = None
+        if held_out is not None and "risk expansion" not in skipped:
+            risk = expand_risk(curvature, held_out, project=True)  # first, since it leaves the spectrum behind
         spectrum = None if "spectrum" in skipped else curvature.spectrum(project=True)
         try:
             left_out = None if "leave-one-out estimate" in skipped else leave_rows_out(curvature, settings)
             doubts = left_out.warnings if left_out else ()
         except SaturatedError as error:
             left_out, doubts = None, (str(error),)
-        risk = (
-            None if held_out is None or "risk expansion" in skipped else expand_risk(curvature, held_out, project=True)
-        )
         fit = Fit.of(curvature)
         placement, cheap = place(curvature, spectrum, fit), curvature if spectrum else replace(curvature, initial=None)
         return cls(

@@ -14,6 +14,7 @@ from doubledescent.analysis.dense_layers import DenseBlock
 from doubledescent.analysis.rows.labels import class_codes
 from doubledescent.analysis.spectra import output_basis
 from doubledescent.analysis.spectrum import Spectrum
+from doubledescent.analysis.ties import distinct_rows
 
 REGIMES = ("below", "at", "above")
 
@@ -69,7 +70,7 @@ class Placement:
 
 
 def place(curvature: Curvature, spectrum: Spectrum | None, fit: Fit) -> Placement:
-    rows, live = _distinct_rows(curvature), _live_parameters(curvature)
+    rows, live = _constraining_rows(curvature), _live_parameters(curvature)
     if curvature.loss.constant_hessian is None:
         return _by_size_and_fit(rows, int(live.sum()), fit, curvature.weight_decay > 0)
     count = curvature.outputs.shape[1]
@@ -126,14 +127,14 @@ def _in_band(ratio: float, band: tuple[float, float]) -> tuple[str, str]:
     return REGIMES[(ratio >= band[0]) + (ratio > band[1])], "medium" if near_edge else "high"
 
 
-def _distinct_rows(curvature: Curvature) -> int:
+def _constraining_rows(curvature: Curvature) -> int:
     """Copies of a row add no constraint. Rows that switch all units off share a Jacobian, so inputs count too."""
     linearization, generator = curvature.linearization, np.random.default_rng(0)
     signatures = linearization.jvp(generator.standard_normal(linearization.size)).sum(axis=1)
     for block in linearization.blocks:
         if isinstance(block, DenseBlock):
             signatures += block.backend.numpy(block.inputs) @ generator.standard_normal(block.inputs.shape[1])
-    return 1 + int((np.diff(np.sort(signatures)) > 1e-13 * np.abs(signatures).max()).sum())
+    return distinct_rows(signatures)
 
 
 def _live_parameters(curvature: Curvature) -> np.ndarray:

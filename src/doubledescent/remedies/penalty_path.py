@@ -73,7 +73,6 @@ def ridge_path(
     if penalties is None:
         penalties = np.append(0.0, penalty_grid(factors, below=1e-2, above=1e2))
     errors = leave_out(factors, rows.groups).errors(penalties)
-    squares = factors.residual_shares(penalties) ** 2 @ factors.components**2 + np.square(factors.unreached).sum(axis=0)
     loo, effective = errors.mean(axis=1), factors.effective_parameters(penalties)
     warnings = []
     if len(loo) > 1 and effective[loo.argmin()] > 0.9 * len(rows.y) and min(rows.X.shape) > 0.8 * max(rows.X.shape):
@@ -81,7 +80,7 @@ def ridge_path(
             "The best penalty nearly interpolates a nearly square X, where leave-one-out errors are noisy. "
             "OptimalRidge guards against picking it by chance."
         )
-    train_error = squares.mean(axis=1) / design.total_weight
+    train_error = factors.squared_residuals(penalties).mean(axis=1) / design.total_weight
     return RidgePath(penalties, loo, errors, train_error, effective, warnings=tuple(warnings))
 
 

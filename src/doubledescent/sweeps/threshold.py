@@ -8,6 +8,7 @@ from functools import cache
 import numpy as np
 
 from doubledescent.analysis.extremes import gauss_newton_rank
+from doubledescent.analysis.ties import distinct_rows
 from doubledescent.models.family import Cell, Width
 from doubledescent.sweeps.experiment import Experiment
 
@@ -112,13 +113,6 @@ def forecast_capacity(experiment: Experiment, cell: Cell, sizes: Sizes) -> Capac
         slope = min((rows[-1] - rows[0]) / (counts[-1] - counts[0]), 1 / per_row)
         return Capacity(slope, rows[-1] - slope * counts[-1])
     return Capacity(max(rows[-1], 1 / per_row) / counts[-1])
-
-
-def distinct_rows(X: np.ndarray) -> int:
-    """A repeated row adds nothing to the rank."""
-    flat = X.reshape(len(X), -1)
-    direction = np.random.default_rng(0).standard_normal(flat.shape[1])
-    return len(np.unique(np.einsum("ij,j->i", flat, direction)))
 
 
 def _rank(experiment: Experiment, cell: Cell) -> int:

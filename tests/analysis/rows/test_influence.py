@@ -1,8 +1,11 @@
+import pickle
+
 import numpy as np
 import pytest
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 
 import doubledescent as dd
+from doubledescent.errors import InputError
 from tests.row_cases import classification, dense_parts, dense_system, network_curvature, regression
 
 
@@ -71,3 +74,14 @@ def test_a_network_with_no_penalty_is_damped_and_says_so():
     curvature, test = network_curvature(9, 12, "mse", 0.0)
     found = dd.influence(curvature, test)
     assert found.damping > 0 and f"Damping {found.damping:.3g}" in str(found) and "Not at a minimum" in str(found)
+
+
+def test_a_pickle_keeps_the_numbers_and_leaves_the_model_behind():
+    X, y = classification(20, 3, 2)
+    found = dd.influence(dd.curvature(logistic(1.0).fit(X, y), (X, y)))
+    parameters, loaded = found.parameters, pickle.loads(pickle.dumps(found))
+    assert repr(loaded) == repr(found) and np.array_equal(loaded.parameters, parameters)
+    np.testing.assert_allclose(loaded.self_influence, found.scores.diagonal())
+    with pytest.raises(InputError, match=r"Read \.covariance before"):
+        _ = loaded.covariance
+    assert found.covariance.shape == (4, 4)

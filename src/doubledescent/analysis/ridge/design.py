@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from doubledescent.analysis.backend import spans
 from doubledescent.resources import require_memory
 
 BLOCK_ENTRIES = 2**20
@@ -19,8 +20,7 @@ def require_room(n: int, d: int, entries: int) -> None:
 
 def slices(length: int, entries_each: int, least: int = 1) -> Iterator[slice]:
     """Cut range(length) into pieces of about BLOCK_ENTRIES entries, and of no fewer than `least` items."""
-    step = max(least, BLOCK_ENTRIES // max(entries_each, 1))
-    return (slice(start, start + step) for start in range(0, length, step))
+    return spans(length, max(least, BLOCK_ENTRIES // max(entries_each, 1)))
 
 
 @dataclass(frozen=True, eq=False)

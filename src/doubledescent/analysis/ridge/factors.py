@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from doubledescent.analysis.ridge.design import Design, require_room
+from doubledescent.analysis.spectrum import EPSILON
 from doubledescent.errors import InputError
 
-EPSILON = float(np.finfo(np.float64).eps)
 # A Gram matrix loses as many digits as its condition number has. Results are redone by an SVD beyond this one.
 EXACT_CONDITION = 1e6
 # Eigenvalues this far below the largest cannot be told from zero without looking at Z itself.
@@ -56,6 +56,10 @@ class Factors:
     def residual_shares(self, penalties: np.ndarray) -> np.ndarray:
         """(L, r) the share λ/(s² + λ) of each component that ridge leaves unfitted."""
         return penalties[:, None] / (self.eigenvalues + penalties[:, None])
+
+    def squared_residuals(self, penalties: np.ndarray) -> np.ndarray:
+        """(L, K) summed over the training rows."""
+        return self.residual_shares(penalties) ** 2 @ self.components**2 + np.square(self.unreached).sum(axis=0)
 
     def effective_parameters(self, penalties: np.ndarray) -> np.ndarray:
         """(L,) the trace of the hat matrix: Σ s²/(s² + λ), plus one for an intercept."""

@@ -12,7 +12,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from doubledescent.analysis.ridge.design import slices
-from doubledescent.analysis.ridge.factors import EPSILON, Factors, rank_tolerance
+from doubledescent.analysis.ridge.factors import Factors, rank_tolerance
+from doubledescent.analysis.spectrum import EPSILON
+from doubledescent.analysis.ties import equal_groups
 
 
 class LeaveOut(ABC):
@@ -102,12 +104,9 @@ class _EqualGroups:
 class LeaveGroupOut(LeaveOut):
     def __init__(self, factors: Factors, groups: np.ndarray) -> None:
         super().__init__(factors)
-        order = np.argsort(groups, kind="stable")
-        _, starts, sizes = np.unique(groups[order], return_index=True, return_counts=True)
-        by_size = [order[starts[sizes == size, None] + np.arange(size)] for size in np.unique(sizes)]
         self.batches = [
             _EqualGroups.of(factors, rows[some])
-            for rows in by_size
+            for rows in equal_groups(groups, len(groups))
             for some in slices(len(rows), rows.shape[1] * len(factors.eigenvalues))
         ]
 

@@ -7,11 +7,12 @@ import numpy as np
 from doubledescent.analysis.curvature import Curvature
 from doubledescent.analysis.rows.class_blocks import ClassBlocks, shared_features
 from doubledescent.analysis.rows.damping import Damping, implied_damping, initial_parameters, is_linear
-from doubledescent.analysis.rows.inverse import Inverse, System, equal_groups
+from doubledescent.analysis.rows.inverse import Inverse, System
 from doubledescent.analysis.rows.inverses import OnRange, invert, operations
 from doubledescent.analysis.rows.labels import saturates
 from doubledescent.analysis.rows.least_squares import LeastSquares
 from doubledescent.analysis.rows.refits import converge, is_separated, refit_seconds, refit_without
+from doubledescent.analysis.ties import equal_groups
 
 KINDS = ("gauss-newton", "hessian")
 HIGH_LEVERAGE = 0.5

@@ -11,6 +11,7 @@ Order 1 then changes a loss by ∇ℓᵀΔθ. Order 2 evaluates it at the output
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from doubledescent.analysis.rows.estimates import HIGH_LEVERAGE, formula_moves, 
 from doubledescent.analysis.rows.inverse import Inverse
 from doubledescent.analysis.rows.inverses import OnRange
 from doubledescent.analysis.rows.least_squares import LeastSquares
+from doubledescent.errors import InputError
 from doubledescent.losses import Loss
 from doubledescent.results import Result
 
@@ -75,34 +77,43 @@ class Influence(Result):
     damping: float
     index: np.ndarray  # where each column's row stands in the data that it came from
     _damping: Damping
-    _curvature: Curvature
-    _changes: _Changes
+    _model: tuple[Curvature, _Changes] | None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle or a copy holds numbers alone, since a model may be large, or made of local functions."""
+        return vars(self) | {"self_influence": self.self_influence, "_model": None}
+
+    def _computing(self, name: str) -> tuple[Curvature, _Changes]:
+        if self._model is None:
+            raise InputError(f"This influence was pickled or copied without its model. Read .{name} before that.")
+        return self._model
 
     @cached_property
     def self_influence(self) -> np.ndarray:
         """(n,): the change in each row's own loss."""
-        return self._changes.own_scores()
+        return self._computing("self_influence")[1].own_scores()
 
     @cached_property
     def parameters(self) -> np.ndarray:
         """(n, p): the change in the parameters. For addition to first order, n times it is the influence function."""
-        rows = self._changes.rows
+        changes = self._computing("parameters")[1]
+        rows = changes.rows
         NUMPY.require(
             1.0 * len(rows) * rows.size, f"The influence of {len(rows):,} rows on every parameter", "Use scores."
         )
         parameters = np.empty((len(rows), rows.size))
-        for span, changes in self._changes.inverse.solved_rows(self._changes.pulled):
-            parameters[span] = changes.T
+        for span, solved in changes.inverse.solved_rows(changes.pulled):
+            parameters[span] = solved.T
         return parameters
 
     @cached_property
     def covariance(self) -> np.ndarray:
         """(p, p): the parameters' asymptotic covariance (H + wI)⁻¹·Cov(∇ℓ)·(H + wI)⁻¹/n, from the training rows."""
-        curvature, solve = self._curvature, self._changes.inverse.solve
+        curvature, changes = self._computing("covariance")
         curvature.linearization.require_square(5, "The covariance")
         mean = curvature.gradient() - curvature.penalties * curvature.linearization.parameters
         scatter = len(curvature.outputs) * (curvature.matrix("gradient-covariance") - np.outer(mean, mean))
-        return solve(solve(scatter).T)
+        return changes.inverse.solve(changes.inverse.solve(scatter).T)
 
     def sentences(self) -> list[str]:
         (tests, rows), totals = self.scores.shape, self.scores.mean(axis=0)
@@ -138,8 +149,7 @@ def row_influence(
         damping.value,
         np.arange(len(rows)) if is_new or curvature.index is None else curvature.index,
         damping,
-        curvature,
-        changes,
+        (curvature, changes),
         warnings=(*minimum_warnings(curvature), *_inverse_warnings(changes, is_new)),
     )
 

@@ -18,6 +18,7 @@ import numpy as np
 from doubledescent.analysis.backend import CHUNK, spans
 from doubledescent.analysis.curvature import Curvature
 from doubledescent.analysis.linearization import Linearization
+from doubledescent.analysis.ties import equal_groups
 
 _SINGULAR = 1e-13  # keeps Q invertible where a row alone determines a parameter
 
@@ -152,15 +153,3 @@ class Inverse(ABC):
 def second_order_moves(crossed: np.ndarray, unexplained: np.ndarray, gradients: np.ndarray) -> np.ndarray:
     """B·Q⁻¹·Bᵀg, for stacks of each."""
     return crossed @ np.linalg.solve(unexplained, crossed.mT @ gradients)
-
-
-def equal_groups(groups: np.ndarray | None, rows: int) -> Iterator[np.ndarray]:
-    """For each size m of group, the (G, m) rows of the groups of that size. With no groups, each row is its own.
-
-    >>> [batch.tolist() for batch in equal_groups(np.array([5, 7, 5]), 3)]
-    [[[1]], [[0, 2]]]
-    """
-    codes = np.arange(rows) if groups is None else groups
-    order = np.argsort(codes, kind="stable")
-    _, starts, sizes = np.unique(codes[order], return_index=True, return_counts=True)
-    return (order[starts[sizes == size, None] + np.arange(size)] for size in np.unique(sizes))

@@ -7,7 +7,7 @@ import numpy as np
 
 from doubledescent.analysis.curvature import Curvature
 from doubledescent.analysis.rows.estimates import Estimate
-from doubledescent.analysis.rows.inverse import equal_groups
+from doubledescent.analysis.ties import equal_groups
 
 Retrain = Callable[[np.ndarray], np.ndarray]  # from the rows to train on, to the (n, K) outputs on all rows
 

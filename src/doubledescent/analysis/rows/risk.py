@@ -14,6 +14,7 @@ import numpy as np
 
 from doubledescent.analysis.backend import NUMPY
 from doubledescent.analysis.curvature import Curvature
+from doubledescent.analysis.lanczos import top_eigenvalue
 from doubledescent.analysis.linearization import Linearization
 from doubledescent.analysis.rows.assumptions import Assumptions, HeldOut, check_assumptions, minimum_warnings
 from doubledescent.analysis.rows.asymptotics import Asymptotic
@@ -111,7 +112,8 @@ def expand_risk(
     trace = float(rows.residuals @ (np.square(rows.directions) @ (1 / values))) / len(rows.outside) + outside
     tolerance = _default_tolerance(rows.residuals, len(values)) if tolerance is None else tolerance
     kept = (rows.residuals >= tolerance) & (rows.residuals > 0)
-    least, (least_of_all, most) = _extremes(rows.directions[kept])[0], _extremes(rows.directions)
+    least_of_all, most = _extremes(rows.directions)
+    least = _extremes(rows.directions[kept])[0] if len(values) <= kept.sum() else 0.0
     floor, inverse_trace = tolerance * float(kept.mean()) * least, float((1 / values).sum())
     bounds = np.array(
         [floor * inverse_trace, floor / values.min(initial=np.inf), rows.residuals.max() * most * inverse_trace]
@@ -193,7 +195,8 @@ def _joining(
     identity = np.eye(forms.shape[1])
     shares = (ridge / (ridge + spreads) if ridge else (spreads == 0) * 1.0)[:, :, None]
     scaled = shares * inside + (1 - shares) * identity
-    moves = -axes @ np.linalg.pinv(shares * identity + scaled @ stiffness) @ scaled @ pulls
+    system = shares * identity + scaled @ stiffness
+    moves = -axes @ (np.linalg.solve(system, scaled @ pulls) if ridge else np.linalg.pinv(system) @ scaled @ pulls)
     whole = inside + spreads[:, :, None] * identity / (ridge or 1.0)
     norms = np.abs(np.linalg.eigvals(stiffness @ whole)).max(axis=1)
     return moves[:, :, 0], norms if ridge else np.where(spreads.any(axis=1), np.inf, norms)
@@ -213,9 +216,11 @@ def _extremes(directions: np.ndarray) -> tuple[float, float]:
     """λ_min and λ_max of the rows' mean outer product."""
     if not directions.size:
         return 0.0, 0.0
-    is_wide = len(directions) < directions.shape[1]
-    values = NUMPY.eigenvalues(directions @ directions.T if is_wide else directions.T @ directions) / len(directions)
-    is_singular = is_wide or values[0] <= gram_resolution(*directions.shape) * values[-1]
+    if len(directions) < directions.shape[1]:
+        gram = directions @ directions.T
+        return 0.0, top_eigenvalue(gram.__matmul__, len(gram), 1e-8) / len(directions)
+    values = NUMPY.eigenvalues(directions.T @ directions) / len(directions)
+    is_singular = values[0] <= gram_resolution(*directions.shape) * values[-1]
     return 0.0 if is_singular else float(values[0]), float(values[-1])
 
 

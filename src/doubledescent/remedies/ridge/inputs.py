@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from doubledescent.analysis.ties import group_codes
 from doubledescent.errors import InputError
 
 
@@ -27,7 +28,7 @@ def ridge_rows(X: Any, y: Any, weights: Any = None, groups: Any = None) -> Ridge
         raise InputError(f"y has shape {y.shape}, but must have a row for each of the {X.shape[0]} rows of X.")
     y = y.reshape(len(y), -1)
     weights = None if weights is None else checked_weights(weights, len(y))
-    groups = None if groups is None else _group_codes(groups, len(y))
+    groups = None if groups is None else group_codes(groups, len(y))
     if weights is not None and not weights.all():
         kept = np.flatnonzero(weights)
         X, y, weights, groups = X[kept], y[kept], weights[kept], None if groups is None else groups[kept]
@@ -71,15 +72,3 @@ def checked_weights(weights: Any, rows: int) -> np.ndarray:
     if not weights.any():
         raise InputError("Every sample weight is zero. Give at least 2 rows a positive weight.")
     return np.broadcast_to(weights, rows)
-
-
-def _group_codes(groups: Any, rows: int) -> np.ndarray:
-    import pandas as pd
-
-    labels = np.asarray(groups)
-    if labels.shape != (rows,):
-        raise InputError(f"groups has shape {labels.shape}, but must be ({rows},): one label for each row.")
-    codes = pd.factorize(labels)[0]
-    if (codes < 0).any():
-        raise InputError(f"groups has no label at row {int(codes.argmin())}. Give every row a group.")
-    return codes

@@ -12,6 +12,7 @@ from scipy.optimize import nnls
 
 from doubledescent.analysis.ridge.factors import Factors
 from doubledescent.analysis.ridge.leave_out import leave_out
+from doubledescent.analysis.ties import distinct_rows
 from doubledescent.remedies.ridge.choice import log_determinant, penalised_squares, penalty_grid, safe_log
 from doubledescent.theory.arguments import times
 from doubledescent.theory.equivalent import Population
@@ -33,7 +34,7 @@ class LearningCurve:
 
     @classmethod
     def of(cls, factors: Factors, groups: np.ndarray | None = None) -> "LearningCurve":
-        """Fit it to a design with an intercept, no weights and at least one varying column."""
+        """Fit it to a dense design with an intercept, no weights and at least one varying column."""
         n, penalties = len(factors.left), penalty_grid(factors, below=1e-4, above=1e4)
         shares = factors.residual_shares(penalties)
         unfitted = shares.sum(axis=1) + factors.spare_rows
@@ -45,7 +46,7 @@ class LearningCurve:
             np.sum(shares**4, axis=1) + factors.spare_rows
         )
         first = int(np.argmax(freedom >= min(_TRUSTED_FREEDOM, n / 4)))
-        squares = shares**2 @ np.square(factors.components).sum(axis=1) + np.square(factors.unreached).sum()
+        squares = factors.squared_residuals(penalties).sum(axis=1)
         kappas, rows = kappas[first:], np.full(len(kappas) - first, n - 1.0)
         gains = _gain(population, rows, kappas)
         losses = np.maximum((n * squares / unfitted**2)[first:] / gains, 1e-300)
@@ -108,7 +109,7 @@ def _fit_population(factors: Factors, kappas: np.ndarray, fitted: np.ndarray) ->
     Where the rows interpolate, the rank is out of sight and is taken to be the number of columns that vary.
     """
     rank, rows = len(factors.eigenvalues), len(factors.left)
-    if rank + 1 >= _distinct_rows(factors):
+    if rank + 1 >= distinct_rows(factors.design.X):
         varies = np.zeros(factors.design.X.shape[1], dtype=bool)
         for _, columns, block in factors.design.blocks():
             varies[columns] |= block.any(axis=0)
@@ -122,12 +123,6 @@ def _fit_population(factors: Factors, kappas: np.ndarray, fitted: np.ndarray) ->
     targets = np.concatenate([fitted / errors, [1e3], np.zeros(len(variances))])
     counts = nnls(np.vstack([*system, np.eye(len(variances)) / rank]), targets, maxiter=100 * len(variances))[0]
     return Population(variances[counts > 0], counts[counts > 0] * rank / counts.sum())
-
-
-def _distinct_rows(factors: Factors) -> int:
-    """Equal rows have equal coordinates, up to rounding."""
-    coordinates = np.sort(factors.left @ np.sqrt(factors.eigenvalues / factors.eigenvalues.max()))
-    return 1 + int((np.diff(coordinates) > 1e-11).sum())
 
 
 def _modelled_ratios(factors: Factors, population: Population, penalties: np.ndarray, kappas: np.ndarray) -> np.ndarray:
