@@ -127,6 +127,8 @@ VECTORS, SEQUENCES = (3,), (4, 3)
 # name: (builder, the shape of a row, the number of parameters that stay factored)
 MODELS = {
     "mlp": (mlp, VECTORS, 31),
+    "nested mlp": (lambda: nn.Sequential(mlp()), VECTORS, 31),
+    "plain relu": (lambda: mlp(nn.ReLU).extend([nn.ReLU(), nn.Linear(3, 3)]), VECTORS, 43),
     "deep relu": (lambda: nn.Sequential(mlp(nn.ReLU), nn.ReLU(), nn.Linear(3, 3, bias=False)), VECTORS, 40),
     "batch norm and dropout in training mode": (normalised, VECTORS, 31),
     "in-place relu and skip": (lambda: three(in_place_skip), VECTORS, 36),
@@ -195,6 +197,25 @@ def test_model_matches_dense_autograd_and_is_left_alone(name):
     assert random.getstate() == states[1]
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model: model[1].register_forward_hook(lambda module, inputs, result: 2 * result),
+        lambda model: setattr(model[1], "forward", torch.sin),
+        lambda model: model[0].bias.requires_grad_(False),
+        lambda model: model.append(nn.Tanh()),
+        lambda model: model.extend([nn.ReLU(), nn.Linear(3, 3)]),
+        lambda model: model.extend([nn.Tanh(), model[0], nn.Tanh(), model[2]]),
+        lambda model: nn.utils.parametrizations.spectral_norm(model[0]),
+    ],
+)
+def test_only_an_unaltered_mlp_goes_to_our_own_derivatives(change):
+    model, X = mlp(), torch.randn(ROWS, 3)
+    assert dd.curvature(model, (X, Y)).linearization.backend is backend.NUMPY
+    change(model)
+    assert dd.curvature(model, (X, Y)).linearization.backend is not backend.NUMPY
+
+
 def test_weight_norm_gets_the_second_derivative_that_torchs_fused_kernel_misses():
     fused, X = nn.utils.parametrizations.weight_norm(nn.Linear(3, 3, bias=False)), torch.randn(ROWS, 3)
     lengths, directions = fused.parameters()
@@ -256,14 +277,14 @@ def test_a_model_that_mixes_rows_is_refused(build):
         dd.curvature(build(), (torch.randn(ROWS, 3), Y))
 
 
-@pytest.mark.parametrize("name", ["mlp", "deep relu", "branches", "frozen", "in-place relu and skip"])
+@pytest.mark.parametrize("name", ["nested mlp", "deep relu", "branches", "frozen", "in-place relu and skip"])
 def test_dense_layers_need_no_product_per_parameter_for_their_hessian(name, monkeypatch):
     monkeypatch.delattr(SecondOrder, "matrix")
     model, X = MODELS[name][0](), torch.randn(ROWS, 3)
     assert_close(dd.curvature(model, (X, Y)).matrix("hessian"), Dense(model, X).hessian(entropy))
 
 
-@pytest.mark.parametrize("name", ["mlp", "convolutions"])
+@pytest.mark.parametrize("name", ["nested mlp", "convolutions"])
 def test_small_chunks_and_panels_change_nothing(name, monkeypatch):
     monkeypatch.setattr(torch_backend, "CHUNK", 100)
     monkeypatch.setattr(autograd_block, "PANEL", 4)
@@ -322,6 +343,7 @@ def test_later_changes_to_the_model_and_the_data_do_not_reach_the_result():
         ({"loss": nn.CrossEntropyLoss}, "a torch loss or a function"),
         ({"loss": nn.CrossEntropyLoss(reduction="none")}, "one number"),
         ({"loss": nn.MSELoss()}, "fails on outputs"),
+        ({"model": nn.Linear(3, 1), "loss": nn.CrossEntropyLoss()}, "BCEWithLogitsLoss"),
         ({"parameters": "head"}, "names no parameter"),
         ({"weight_decay": -1}, "weight_decay"),
         ({"initial": nn.Linear(3, 3)}, "other parameters"),

@@ -12,16 +12,9 @@ from doubledescent.analysis.backend import spans
 from doubledescent.analysis.blocks import Block
 from doubledescent.analysis.dense_layers import rows_of
 from doubledescent.models.torch.backend import TorchBackend
-from doubledescent.models.torch.forward import (
-    PROBE_ROWS,
-    Evaluation,
-    agree,
-    differentiating,
-    flatten,
-    gradients,
-    noise,
-    unflatten,
-)
+from doubledescent.models.torch.costs import PROBE_ROWS
+from doubledescent.models.torch.derivatives import agree, differentiating, flatten, gradients, noise, unflatten
+from doubledescent.models.torch.forward import Evaluation
 from doubledescent.models.torch.inputs import has_rows, row_count
 from doubledescent.models.torch.precision import Float64, leaves, map_leaves
 

@@ -3,9 +3,8 @@
 import numpy as np
 import torch
 
-from doubledescent.analysis import lapack
-from doubledescent.analysis.backend import CHUNK, Backend
-from doubledescent.models.torch.building import free_on_device
+from doubledescent.analysis.backend import CHUNK, Backend, spans
+from doubledescent.models.torch.devices import free_on_device
 
 _LARGEST_ON_GPU = 20_000  # cuSOLVER counts its workspace in 32 bits, and fails from about 23,000 rows
 _SOLVER_COPIES = 6  # of the matrix, which its eigensolver may need in all
@@ -46,11 +45,9 @@ class TorchBackend(Backend):
         return super().eigenpairs(lower if self._solves_on_device(lower) else lower.cpu())
 
     def add_gram(self, total: torch.Tensor, rows: torch.Tensor) -> None:
-        """Add at least the lower triangle of rows·rowsᵀ. torch has no product that skips the other half."""
-        if self.in_main_memory:
-            lapack.add_gram(total.numpy(), rows.numpy())
-        else:
-            total.addmm_(rows, rows.T)
+        """Add at least the lower triangle of rows·rowsᵀ, in stripes: torch has no product that skips the other half."""
+        for span in spans(len(rows), max(len(rows) / 8, 192 if self.in_main_memory else 1024)):
+            total[span, : span.stop].addmm_(rows[span], rows[: span.stop].T)
 
     def _solves_on_device(self, lower: torch.Tensor) -> bool:
         if self.in_main_memory or len(lower) > _LARGEST_ON_GPU:

@@ -1,9 +1,7 @@
 """Build a user's module reproducibly, and call it."""
 
 import copy
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -11,91 +9,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from doubledescent.data.arrays import seeded_global_generators
 from doubledescent.errors import InputError
 from doubledescent.models.family import Cell, Shape, State
 from doubledescent.models.torch.costs import evaluated_rows
+from doubledescent.models.torch.seeding import seeded
 
 if TYPE_CHECKING:
     from doubledescent.analysis.linearization import Linearization
 
-# Threads share torch's generator and its thread count, so whoever seeds or sets them holds this.
-TORCH_LOCK = threading.RLock()
-_thread_counts: dict[int, int] = {}
-
 Builder = Callable[[Cell, Shape], Any]
-
-
-@contextmanager
-def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
-    """Make what runs inside depend on the seed alone, and leave generators and the thread count as they were."""
-    with (
-        TORCH_LOCK,
-        _one_thread(),
-        seeded_global_generators(seed % 2**32),
-        seeded_accelerator(device, seed),
-        torch.inference_mode(False),
-    ):
-        yield
-
-
-@contextmanager
-def seeded_accelerator(device: torch.device | None, seed: int = 0) -> Iterator[None]:
-    """Seed the device's own generator, if it is not the CPU's, and put it back afterwards."""
-    with ExitStack() as stack:
-        if device is not None and device.type != "cpu":
-            stack.callback(set_generator_state, device, generator_state(device))
-            set_generator_state(device, torch.Generator(device).manual_seed(seed).get_state())
-        yield
-
-
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """A new thread inherits the count that was last set, so only the first to come knows the caller's own."""
-    me = threading.get_ident()
-    if me in _thread_counts:
-        yield
-        return
-    _thread_counts[me] = next(iter(_thread_counts.values()), torch.get_num_threads())
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(_thread_counts.pop(me))
-
-
-def lend_lock() -> None:
-    """From inside `seeded`, let in any thread that waits for TORCH_LOCK. Each puts back what it changes."""
-    threading.Condition(TORCH_LOCK).wait(timeout=2e-4)
-
-
-def generator_state(device: torch.device) -> torch.Tensor:
-    return torch.get_rng_state() if device.type == "cpu" else torch.get_device_module(device).get_rng_state(device)
-
-
-def set_generator_state(device: torch.device, state: torch.Tensor) -> None:
-    if device.type == "cpu":
-        torch.set_rng_state(state)
-    else:
-        torch.get_device_module(device).set_rng_state(state, device)
-
-
-def find_device(name: str | None) -> torch.device:
-    """The named device, if a tensor can be put on it and read back."""
-    try:
-        device = torch.empty(0, device=name or "cpu").device
-        torch.zeros(1, device=device).item()
-    except (RuntimeError, AssertionError, ImportError) as error:
-        reason = str(error).splitlines()[0].split(". ")[0].rstrip(".")
-        raise InputError(f'device is {name!r}, which torch cannot use here: {reason}. Use "cpu".') from error
-    return device
-
-
-def free_on_device(device: torch.device) -> int | None:
-    """The bytes that tensors can still take on a CUDA device, with what torch's allocator holds in reserve."""
-    if device.type != "cuda":
-        return None
-    return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
 
 
 def build_module(builder: Builder, cell: Cell, shape: Shape) -> torch.nn.Module:
@@ -119,11 +41,12 @@ def build_module(builder: Builder, cell: Cell, shape: Shape) -> torch.nn.Module:
     return module
 
 
-def copy_module(module: torch.nn.Module) -> torch.nn.Module:
-    """`deepcopy` alone refuses the computed weights that hooks such as weight norm leave on a module."""
+def copy_module(module: torch.nn.Module, replacements: dict[int, Any] | None = None) -> torch.nn.Module:
+    """A deep copy, with `replacements` for some of its objects by their id."""
+    # deepcopy refuses the computed weights that hooks such as weight norm leave on a module.
     values = (value for part in module.modules() for value in vars(part).values())
     computed = {id(value): value.detach().clone() for value in values if torch.is_tensor(value) and not value.is_leaf}
-    duplicate = copy.deepcopy(module, computed)
+    duplicate = copy.deepcopy(module, computed | (replacements or {}))
     for part in duplicate.modules():
         if isinstance(part, torch.nn.RNNBase):
             part.flatten_parameters()  # cuDNN wants them in one block, and would warn and repack them at every call
@@ -194,9 +117,10 @@ def call(module: torch.nn.Module, inputs: torch.Tensor, outputs: int) -> torch.T
         return result
     if found == (inputs.shape[0],) and outputs == 1:
         return result[:, None]
+    binary = ', or pass loss="bce"' if outputs == 2 and found in ((len(inputs),), (len(inputs), 1)) else ""
     raise InputError(
         f"The model returned {found} for inputs of shape {tuple(inputs.shape)}, but the data and the loss need "
-        f"a tensor of shape {(len(inputs), outputs)}. Give its last layer {outputs} outputs."
+        f"a tensor of shape {(len(inputs), outputs)}. Give its last layer {outputs} outputs{binary}."
     )
 
 

@@ -12,11 +12,13 @@ from doubledescent.losses import Loss
 from doubledescent.models.family import Cell, Outcome, Problem, Shape
 from doubledescent.models.mlp.cells import train_cell
 from doubledescent.models.processes import UnfaithfulCopyError, run_alone
-from doubledescent.models.torch.building import Builder, as_inputs, build_module, find_device, module_state, seeded
-from doubledescent.models.torch.costs import Profile
-from doubledescent.models.torch.inspection import fingerprint, probe_rows
+from doubledescent.models.torch.building import Builder, build_module, module_state
+from doubledescent.models.torch.costs import Profile, probe_rows
+from doubledescent.models.torch.devices import find_device
+from doubledescent.models.torch.inspection import fingerprint
 from doubledescent.models.torch.learner import Start, Tensors
 from doubledescent.models.torch.recognition import as_network
+from doubledescent.models.torch.seeding import seeded
 from doubledescent.models.torch.teams import can_stack
 from doubledescent.models.torch.trainer import train_modules
 
@@ -80,8 +82,8 @@ def _build_and_train(
 def _stacks_on_device(start: Start) -> bool:
     """The profile was made on the CPU, and `vmap` meets other kernels here."""
     with seeded(0, start.device):
-        inputs = as_inputs(probe_rows(start.split.train.X), start.module)
-        return can_stack(start.module, start.module, inputs, start.outputs)
+        inputs = start.inputs(start.split.train)
+        return can_stack(start.module, start.module, inputs[probe_rows(len(inputs))], start.outputs)
 
 
 def _rebuilt(builder: Builder, member: _Member, in_helper: bool) -> torch.nn.Module:
@@ -90,7 +92,8 @@ def _rebuilt(builder: Builder, member: _Member, in_helper: bool) -> torch.nn.Mod
         return build_module(builder, member.cell, member.shape)
     try:
         module = build_module(builder, member.cell, member.shape)
-        faithful = fingerprint(module, probe_rows(member.split.train.X), member.shape.outputs) == member.fingerprint
+        X = member.split.train.X
+        faithful = fingerprint(module, X[probe_rows(len(X))], member.shape.outputs) == member.fingerprint
     except Exception as error:
         raise UnfaithfulCopyError from error
     if not faithful:

@@ -3,9 +3,17 @@
 from dataclasses import dataclass
 from math import prod
 
+import numpy as np
+
+PROBE_ROWS = 5
 SLOTS = 5  # seeds that train together
 LANES = 16  # teams that share a GPU at one time
 _MOST_REPLAYED = 2**26  # numbers in a step. A replay keeps its memory to itself, so only small ones are worth it
+
+
+def probe_rows(count: int) -> np.ndarray:
+    """Which of so many rows a module is tried on."""
+    return np.arange(PROBE_ROWS) % count
 
 
 def evaluated_rows(row: tuple[int, ...], on_cpu: bool = True) -> int:

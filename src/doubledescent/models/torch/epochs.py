@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from doubledescent.losses import Loss, dense_targets
-from doubledescent.models.torch import building
+from doubledescent.models.torch import seeding
 from doubledescent.models.torch.costs import SLOTS
 from doubledescent.models.torch.graphs import captured
 from doubledescent.models.torch.learner import Learner
@@ -113,9 +113,9 @@ class _Loop:
     @contextmanager
     def drawing(self) -> Iterator[None]:
         """Inside, random layers draw from the team's own stream."""
-        building.set_generator_state(self.device, self._generator.get_state())
+        seeding.set_generator_state(self.device, self._generator.get_state())
         yield
-        self._generator.set_state(building.generator_state(self.device))
+        self._generator.set_state(seeding.generator_state(self.device))
 
     def epoch(self, between_steps: Callable[[], None]) -> None:
         order, slots = self._orders.index_select(0, self._place)[0], len(self.team.owners)

@@ -15,7 +15,7 @@ from doubledescent.errors import InputError, import_extra
 from doubledescent.models.descent import epochs_and_steps, scored_rows, settled
 from doubledescent.models.family import Cell, Family, Outcome, Problem, Shape, State
 from doubledescent.models.mlp.cells import cell_seconds
-from doubledescent.models.torch.costs import LANES, SLOTS, Profile, evaluated_rows
+from doubledescent.models.torch.costs import LANES, SLOTS, Profile, evaluated_rows, probe_rows
 from doubledescent.resources import require_memory
 from doubledescent.training import Training, layer_rates
 
@@ -146,10 +146,8 @@ class TorchFamily(Family):
         yield from (outcomes[cell] for cell in resolved)
 
     def initial(self, cell: Cell, shape: Shape) -> "FittedModule":
-        building = _torch("building")
-        return building.FittedModule(
-            self._module(cell, shape).to(building.find_device(self.device)).eval(), shape.outputs
-        )
+        module = self._module(cell, shape).to(_torch("devices").find_device(self.device))
+        return _torch("building").FittedModule(module.eval(), shape.outputs)
 
     def restore(self, cell: Cell, shape: Shape, state: State) -> "FittedModule":
         fitted = self.initial(cell, shape)
@@ -160,8 +158,8 @@ class TorchFamily(Family):
         return _torch("building").build_module(self.builder, cell, shape)
 
     def _free_on_device(self) -> int | None:
-        building = _torch("building")
-        return building.free_on_device(building.find_device(self.device))
+        devices = _torch("devices")
+        return devices.free_on_device(devices.find_device(self.device))
 
     def _load(self, cell: Cell, problem: Problem) -> _Load:
         """Raises what building or running the cell's model raised."""
@@ -187,8 +185,8 @@ class TorchFamily(Family):
 
     def _profile(self, cell: Cell, problem: Problem) -> Profile | InputError:
         """The cell's profile, or what building or running its model raised."""
-        inspection = _torch("inspection")
-        shape, rows = problem.shape(cell), inspection.probe_rows(problem.split(cell).train.X)
+        inspection, X = _torch("inspection"), problem.split(cell).train.X
+        shape, rows = problem.shape(cell), X[probe_rows(len(X))]
         key = (cell.width, cell.seed, cell.training.dtype, shape, rows.tobytes())
         if key not in self._profiles:
             try:

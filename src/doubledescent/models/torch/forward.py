@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -16,20 +16,12 @@ from doubledescent.analysis.subsets import LAST_LAYER, chosen_names, patterns_of
 from doubledescent.data.arrays import seeded_global_generators
 from doubledescent.errors import InputError
 from doubledescent.models.torch.backend import TorchBackend
-from doubledescent.models.torch.building import TORCH_LOCK, seeded_accelerator
-from doubledescent.models.torch.cudnn import cudnn_settings
+from doubledescent.models.torch.costs import PROBE_ROWS, probe_rows
+from doubledescent.models.torch.derivatives import agree, differentiating, flatten, gradients, noise, unflatten
+from doubledescent.models.torch.devices import cudnn_settings
 from doubledescent.models.torch.inputs import Inputs, row_count
 from doubledescent.models.torch.precision import Float64, first_line, float64_copy, leaves, map_leaves
-
-AGREEMENT = 1e-11  # two routes to one derivative differ by rounding alone
-PROBE_ROWS = 5
-
-
-@contextmanager
-def differentiating() -> Iterator[None]:
-    """Autograd works inside, although the caller may be under `no_grad` or `inference_mode`."""
-    with torch.inference_mode(False), torch.enable_grad():
-        yield
+from doubledescent.models.torch.seeding import TORCH_LOCK, seeded_accelerator
 
 
 class Forward:
@@ -107,7 +99,7 @@ class Evaluation:
     @differentiating()
     def of(cls, forward: Forward, inputs: Inputs) -> "Evaluation":
         """Try the module on a few rows, and refuse it if they are not independent."""
-        rows = _probe_rows(inputs)
+        rows = probe_rows(inputs.ends[0])
         batch, watch = inputs.batch(rows, forward.backend.device), _Watch(forward.tensors)
         try:
             outputs = forward(batch, watch)
@@ -134,7 +126,7 @@ class Evaluation:
     def twice_differentiable(self) -> bool:
         """Whether autograd can follow the backward pass. Some layers raise, and some drop terms without a word."""
         tensors = list(self.forward.tensors.values())
-        outputs = self.outputs(self.inputs.batch(_probe_rows(self.inputs), self.forward.backend.device))
+        outputs = self.outputs(self.inputs.batch(probe_rows(self.inputs.ends[0]), self.forward.backend.device))
         weights = noise(outputs).requires_grad_()
         first, second = (noise(flatten(tensors), seed) for seed in (1, 2))
         try:
@@ -169,42 +161,6 @@ class Evaluation:
         return chosen_names(names, parameters)
 
 
-def gradients(
-    values: Sequence[torch.Tensor],
-    tensors: Sequence[torch.Tensor],
-    weights: Sequence[torch.Tensor],
-    graph: bool = False,
-) -> list[torch.Tensor]:
-    """The gradient of Σ weights·values in each tensor: zeros where it has no effect. The graph is kept."""
-    # One scalar, since passing cotangents to autograd makes it import SymPy, which takes half a second.
-    live = [(value * weight).sum() for value, weight in zip(values, weights, strict=True) if value.requires_grad]
-    if not live:
-        return [torch.zeros_like(tensor) for tensor in tensors]
-    found = torch.autograd.grad(live, tensors, retain_graph=True, create_graph=graph, allow_unused=True)
-    return [torch.zeros_like(tensor) if part is None else part for tensor, part in zip(tensors, found, strict=True)]
-
-
-def flatten(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
-    """The tensors laid end to end."""
-    return torch.cat([tensor.reshape(-1) for tensor in tensors])
-
-
-def unflatten(vector: torch.Tensor, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    """A vector cut into the tensors' shapes."""
-    parts = vector.split([tensor.numel() for tensor in tensors])
-    return [part.reshape(tensor.shape) for part, tensor in zip(parts, tensors, strict=True)]
-
-
-def noise(like: torch.Tensor, seed: int = 0) -> torch.Tensor:
-    """Repeatable normal numbers, with which one product tests a whole linear map."""
-    return torch.tensor(np.random.default_rng(seed).standard_normal(tuple(like.shape)), device=like.device)
-
-
-def agree(found: torch.Tensor, expected: torch.Tensor, tolerance: float = AGREEMENT) -> bool:
-    """Whether they are equal but for rounding."""
-    return found.shape == expected.shape and bool((found - expected).norm() <= tolerance * expected.norm())
-
-
 class _Watch(Float64):
     """Counts the numbers that a forward pass makes, and notes the order of its parameters."""
 
@@ -221,10 +177,6 @@ class _Watch(Float64):
         if made:
             self.used |= {self.names[id(leaf)]: None for leaf in leaves((args, kwargs)) if id(leaf) in self.names}
         return result
-
-
-def _probe_rows(inputs: Inputs) -> np.ndarray:
-    return np.resize(np.arange(inputs.ends[0]), PROBE_ROWS)
 
 
 def _logits(result: Any) -> torch.Tensor:

@@ -1,7 +1,8 @@
 """Second derivatives of a module's outputs: by double backward in general, and layer by layer for dense layers."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,7 +11,8 @@ from doubledescent.analysis.dense_layers import DenseBlock, add_input_moves, add
 from doubledescent.analysis.linearization import in_model_order
 from doubledescent.analysis.second_order import SecondOrder
 from doubledescent.errors import InputError
-from doubledescent.models.torch.forward import Evaluation, agree, differentiating, flatten, gradients, noise, unflatten
+from doubledescent.models.torch.derivatives import agree, differentiating, flatten, gradients, noise, unflatten
+from doubledescent.models.torch.forward import Evaluation
 from doubledescent.models.torch.inputs import row_count
 from doubledescent.models.torch.linear_layers import Call, Names, Recorder
 
@@ -19,17 +21,28 @@ from doubledescent.models.torch.linear_layers import Call, Names, Recorder
 class ModuleDerivatives(SecondOrder):
     evaluation: Evaluation
     layers: Callable[[], dict[Names, DenseBlock]]
+    _kept: list[Any] = field(default_factory=list, repr=False)
 
     @differentiating()
     def product(self, weights: np.ndarray, vectors: np.ndarray) -> np.ndarray:
         self._require_second_derivatives()
         backend, tensors = self.evaluation.forward.backend, list(self.evaluation.forward.tensors.values())
         directions, total = backend.array(vectors.T), backend.zeros(*vectors.shape[::-1])
-        for span, batch in self.evaluation.batches(np.arange(len(weights))):
-            slopes = gradients([self.evaluation.outputs(batch)], tensors, [backend.array(weights[span])], graph=True)
+        for slopes in self._slopes(weights, tensors):
             for number, direction in enumerate(directions):
                 total[number] += flatten(gradients(slopes, tensors, unflatten(direction, tensors)))
         return backend.numpy(total).T
+
+    def _slopes(self, weights: np.ndarray, tensors: list[torch.Tensor]) -> Iterator[list[torch.Tensor]]:
+        """Each batch's gradient, with its graph. An only batch is kept, since solvers ask for many products in turn."""
+        if self._kept and np.array_equal(self._kept[0], weights):
+            yield self._kept[1]
+            return
+        for span, batch in self.evaluation.batches(np.arange(len(weights))):
+            cotangent = self.evaluation.forward.backend.array(weights[span].copy())
+            slopes = gradients([self.evaluation.outputs(batch)], tensors, [cotangent], graph=True)
+            self._kept[:] = (weights.copy(), slopes) if len(cotangent) == len(weights) else ()
+            yield slopes
 
     @differentiating()
     def matrix(self, weights: np.ndarray, size: int) -> np.ndarray:

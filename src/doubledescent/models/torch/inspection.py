@@ -16,19 +16,13 @@ from doubledescent.models.torch.building import (
     copy_module,
     hooks,
     module_state,
-    seeded,
     simple_attributes,
     trainable,
 )
 from doubledescent.models.torch.costs import Profile
 from doubledescent.models.torch.recognition import plain_layout
+from doubledescent.models.torch.seeding import seeded
 from doubledescent.models.torch.teams import can_stack
-
-_PROBE_ROWS = 4
-
-
-def probe_rows(X: np.ndarray) -> np.ndarray:
-    return X[np.arange(_PROBE_ROWS) % len(X)]
 
 
 def profile(module: nn.Module, sibling: nn.Module, rows: np.ndarray, outputs: int) -> Profile:

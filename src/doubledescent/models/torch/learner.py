@@ -10,7 +10,7 @@ from doubledescent.losses import Loss
 from doubledescent.models.descent import Attempt, default_rate, sharpest_batch, top_eigenvalue, untrained_loss
 from doubledescent.models.family import Cell
 from doubledescent.models.scoring import score
-from doubledescent.models.torch import building
+from doubledescent.models.torch import building, seeding
 from doubledescent.models.torch.inspection import layer_numbers
 from doubledescent.training import Batches, layer_rates
 
@@ -36,7 +36,7 @@ class Start:
             probe, weights = sharpest_batch(rows.X, cell.training)
             measure = partial(sharpness, self.module, rows.X[probe], weights, self.outputs)
             rate = default_rate(cell.training, loss.name, max(layer_numbers(self.module)) + 1, measure)
-        with building.seeded(cell.seed, self.device):
+        with seeding.seeded(cell.seed, self.device):
             initial = building.evaluate(building.copy_module(self.module), self.inputs(rows), self.outputs)
         return Attempt(cell, rate, untrained_loss(initial, rows.y, loss))
 
@@ -54,7 +54,7 @@ class Learner:
 
     def record(self, epoch: int) -> None:
         start, attempt = self.start, self.attempt
-        with building.seeded(attempt.cell.seed, start.device):
+        with seeding.seeded(attempt.cell.seed, start.device):
             metrics = score(
                 lambda rows: building.evaluate(self.module, start.inputs(rows), start.outputs)[None],
                 start.split,
@@ -77,7 +77,7 @@ def sharpness(module: torch.nn.Module, X: np.ndarray, weights: np.ndarray, outpu
     parameters, roots = building.trainable(fixed), np.sqrt(weights)[:, None]
 
     def forward(model: torch.nn.Module) -> torch.Tensor:
-        with building.seeded(0, parameters[0].device):
+        with seeding.seeded(0, parameters[0].device):
             return building.call(model, building.as_inputs(X, model), outputs)
 
     def multiply(vector: np.ndarray) -> np.ndarray:

@@ -14,7 +14,8 @@ from torch.nn import functional
 
 from doubledescent.analysis.dense_layers import DenseBlock
 from doubledescent.analysis.factored import dense_block
-from doubledescent.models.torch.forward import Evaluation, agree, differentiating, gradients, noise
+from doubledescent.models.torch.derivatives import agree, differentiating, gradients, noise
+from doubledescent.models.torch.forward import Evaluation
 from doubledescent.models.torch.inputs import row_count
 from doubledescent.models.torch.precision import Float64
 

@@ -12,7 +12,8 @@ from doubledescent.analysis.dense_layers import DenseBlock
 from doubledescent.analysis.linearization import Linearization
 from doubledescent.analysis.spectra import checked
 from doubledescent.models.torch.autograd_block import AutogradBlock
-from doubledescent.models.torch.forward import Evaluation, Forward, differentiating, flatten
+from doubledescent.models.torch.derivatives import differentiating, flatten
+from doubledescent.models.torch.forward import Evaluation, Forward
 from doubledescent.models.torch.functional_hessian import ModuleDerivatives
 from doubledescent.models.torch.inputs import Inputs
 from doubledescent.models.torch.linear_layers import Names, factored_layers

@@ -9,8 +9,8 @@ from torch.utils import data as torch_data
 
 from doubledescent.data.arrays import as_array, seeded_global_generators
 from doubledescent.errors import InputError
-from doubledescent.models.torch.building import TORCH_LOCK
 from doubledescent.models.torch.precision import leaves, map_leaves
+from doubledescent.models.torch.seeding import TORCH_LOCK
 from doubledescent.resources import free_memory, require_memory
 
 TARGET_KEYS = ("labels", "label", "targets", "target", "y")

@@ -14,7 +14,7 @@ import torch
 from doubledescent.analysis.backend import NUMPY
 from doubledescent.errors import InputError
 from doubledescent.losses import LOSSES, Loss
-from doubledescent.models.torch.forward import agree, differentiating, gradients
+from doubledescent.models.torch.derivatives import agree, differentiating, gradients
 from doubledescent.models.torch.precision import Float64, first_line
 
 _FAILURES = (RuntimeError, ValueError, TypeError, IndexError, UserWarning)
@@ -181,6 +181,8 @@ def torch_loss(function: Any, shape: tuple[int, ...], y: np.ndarray) -> TorchLos
         raise InputError(f'loss is {function!r}, but must be "mse", "ce", "bce", a torch loss or a function.')
     name = getattr(function, "__name__", type(function).__name__)
     function = copy.deepcopy(function) if isinstance(function, torch.nn.Module) else function
+    if np.prod(shape) == 1 and (isinstance(function, torch.nn.CrossEntropyLoss) or name == "cross_entropy"):
+        raise InputError(f"The loss {name} is always 0 on a model with one output. Use BCEWithLogitsLoss.")
     loss = _fitting_targets(TorchLoss(name, function, shape, y.shape[1:], y.dtype.kind == "f", y))
     for summed in (True, False):
         with suppress(*_FAILURES):

@@ -1,6 +1,5 @@
 """Run a user's module in float64, whatever precision its code spells out."""
 
-import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,8 +7,10 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from doubledescent.errors import InputError
+from doubledescent.models.torch.building import copy_module
 
 _NARROW = (torch.float32, torch.float16, torch.bfloat16)
+_SIMPLE = {torch.Tensor, torch.nn.Parameter, int, float, bool, type(None)}  # hold nothing else
 
 
 def _weight_norm(v: torch.Tensor, g: torch.Tensor, dim: int = 0) -> torch.Tensor:
@@ -25,8 +26,6 @@ _REPLACED: dict[Any, Any] = {
 
 def map_leaves(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
     """Apply a function to what nested dicts, lists and tuples hold, taking `others` of the same build alongside."""
-    if isinstance(tree, torch.Tensor):  # the usual case, on the path of every torch call
-        return function(tree, *others)
     if isinstance(tree, Mapping):
         return {key: map_leaves(function, item, *(other[key] for other in others)) for key, item in tree.items()}
     if type(tree) in (list, tuple) or hasattr(tree, "_make"):
@@ -51,12 +50,9 @@ def float64_copy(module: torch.nn.Module, device: torch.device) -> torch.nn.Modu
         values = parameter.detach().to(device)  # first, since Apple's GPUs have no float64
         values = values.to(torch.float64 if values.is_floating_point() else values.dtype, copy=True)
         copies[id(parameter)] = torch.nn.Parameter(values, parameter.requires_grad)
-    # deepcopy refuses computed tensors, such as those that weight norm leaves on a module.
-    attributes = (value for part in module.modules() for value in vars(part).values())
-    copies |= {id(each): each.detach().clone() for each in attributes if torch.is_tensor(each) and not each.is_leaf}
     try:
         with torch.no_grad():  # TorchScript clones its parameters itself, and would tie them to the caller's
-            duplicate = copy.deepcopy(module, copies).to(device).double().eval()
+            duplicate = copy_module(module, copies).to(device).double().eval()
     except (TypeError, RuntimeError) as error:
         raise InputError(f"The model cannot be copied ({first_line(error)}). Remove that attribute first.") from error
     for original, parameter in zip(module.parameters(), duplicate.parameters(), strict=True):
@@ -83,7 +79,8 @@ class Float64(TorchFunctionMode):
         self.substitutes = substitutes or {}
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        args, kwargs = map_leaves(self._widen, (args, kwargs or {}))
+        args = [self._widen(each) if type(each) in _SIMPLE else map_leaves(self._widen, each) for each in args]
+        kwargs = map_leaves(self._widen, kwargs) if kwargs else {}
         result = self.apply(_REPLACED.get(func, func), args, kwargs)
         return self._widen(result) if isinstance(result, torch.Tensor) else result
 

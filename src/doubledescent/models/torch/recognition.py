@@ -1,9 +1,11 @@
-"""Recognise a module that is a plain MLP, however it is written, so that the compiled trainer can take it."""
+"""Recognise a module that is a plain MLP, so that our own trainer and derivatives can take it."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import torch
+from torch import nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
@@ -75,6 +77,23 @@ def _traced_layout(module: torch.nn.Module, inputs: torch.Tensor) -> tuple[tuple
         and all(bias.shape == weight.shape[:1] for weight, bias in zip(weights, chain.parameters[1::2], strict=True))
     )
     return ((weights[0].shape[1], *map(len, weights)), activations.pop()) if plain else None
+
+
+def sequential_layout(module: torch.nn.Module) -> tuple[tuple[int, ...], str] | None:
+    """As `plain_layout`, for torch's own layers in a `Sequential`. That takes no copy and no forward pass."""
+    layers: list[Any] = list(module) if type(module) is nn.Sequential else []
+    kinds, dense = set(map(type, layers[1::2])), layers[::2]
+    if not len(layers) % 2 or set(map(type, dense)) != {nn.Linear} or kinds not in ({nn.ReLU}, {nn.Tanh}):
+        return None
+    names = [f"{2 * depth}.{kind}" for depth in range(len(dense)) for kind in ("weight", "bias")]
+    if names != [name for name, each in module.named_parameters() if each.requires_grad and type(each) is nn.Parameter]:
+        return None
+    sizes = (dense[0].weight.shape[-1], *(len(layer.bias) for layer in dense))
+    altered = nn.modules.module._has_any_global_hook() or any(
+        hooks(part) or "forward" in vars(part) for part in module.modules()
+    )
+    fits = [tuple(layer.weight.shape)[::-1] for layer in dense] == list(pairwise(sizes))
+    return (sizes, kinds.pop().__name__.lower()) if fits and not altered else None
 
 
 def as_network(module: torch.nn.Module, sizes: tuple[int, ...], activation: str) -> Network:

@@ -92,7 +92,7 @@ class _Tape(TorchDispatchMode):
         plain = all(type(each) in (torch.Tensor, torch.nn.Parameter) for each in (*tensors, *made))
         self.sound &= plain and all(each.layout == torch.strided for each in (*tensors, *made))
         self.sound &= not _shaped_by_values(func, tensors)
-        if self.sound and torch.Tag.inplace_view not in func.tags:
+        if self.sound and torch.Tag.inplace_view not in func.tags and "empty" not in func.__name__:
             known = set(map(_memory, tensors))
             fresh = {place: each for place, each in enumerate(leaves(result)) if _memory(each) not in {*known, None}}
             # Aliases, since the code may later change a tensor's shape in place.

@@ -11,8 +11,8 @@ import torch
 from doubledescent.losses import Loss
 from doubledescent.models.descent import Attempt, run_backing_off
 from doubledescent.models.family import Outcome
-from doubledescent.models.torch import building
-from doubledescent.models.torch.cudnn import cudnn_settings
+from doubledescent.models.torch import building, seeding
+from doubledescent.models.torch.devices import cudnn_settings
 from doubledescent.models.torch.epochs import descend
 from doubledescent.models.torch.graphs import take_turns
 from doubledescent.models.torch.learner import Learner, Start
@@ -35,7 +35,7 @@ def train_modules(
         if time.monotonic() - lent > _TURN_SECONDS:
             if cancelled():
                 raise CancelledError
-            building.lend_lock()
+            seeding.lend_lock()
             lent = time.monotonic()
 
     def run(attempts: list[Attempt]) -> None:
@@ -44,7 +44,7 @@ def train_modules(
         take_turns([descend(members, route, between_steps) for route, members in chosen if members], device)
 
     with (
-        building.seeded(0, device),
+        seeding.seeded(0, device),
         _subnormals_flushed(),
         cudnn_settings(deterministic=True, benchmark=False),  # or it may pick convolutions whose sums change order
         torch.autograd.set_multithreading_enabled(False),  # a GPU's backward pass would go to another thread
