@@ -37,7 +37,7 @@ class Measurement:
         return f"{experiment.cell_key(point.cell)}-{self.name}-{point.epochs or 0}"
 
     def cost(self, experiment: Experiment, point: Point) -> Cost:
-        family, problem = experiment.family, experiment.problem
+        family, problem = experiment.family, experiment.outline
         shape = problem.shape(point.cell)
         outputs = max(shape.outputs - (experiment.splitter.source.classes is not None), 1)
         parameters = family.parameter_count(point.cell, shape) or 1

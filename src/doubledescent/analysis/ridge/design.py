@@ -59,6 +59,13 @@ class Design:
         targets = y - target_mean
         return cls(X, targets if root is None else targets * root[:, None], root, anchor, remainder, target_mean)
 
+    def centred_in_place(self) -> "Design":
+        """The design of X less its mean, which is written over X. It must be dense float64, with an intercept."""
+        assert self.anchor is not None
+        np.subtract(self.X, self.anchor, out=self.X)
+        np.subtract(self.X, self.remainder, out=self.X)
+        return replace(self, anchor=np.zeros_like(self.anchor), remainder=np.zeros_like(self.remainder))
+
     def first_columns(self, count: int, gram: np.ndarray | None = None) -> "Design":
         """The design of the first columns, with its Gram matrix if the caller has it already."""
         anchor = None if self.anchor is None else self.anchor[:count]

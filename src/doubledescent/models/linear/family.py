@@ -137,7 +137,8 @@ class _LeastSquaresFamily(Family):
         groups = several_groups(split.train.groups)
         fitter = Fitter(nested, targets, groups, split.test is None, check_cancelled)
         fits = [fitter.fit(cell, _width(cell)) for cell in cells]
-        outputs = {split.train: outputs_from(fits, [nested.whole.X])}
+        outputs = {split.train: outputs_from(fits, [nested.centred])}
+        fits = [fit.uncentred(nested.mean) for fit in fits]
         del nested, fitter  # their memory then serves the held-out rows
         for rows in filter(None, (split.validation, split.test)):
             costly = len(rows) * self.feature_flops(math.prod(shape.inputs)) > _COSTLY_FEATURE

@@ -34,10 +34,15 @@ class Fit:
     penalty: float | None = None  # as chosen
     learning_rate: float | None = None  # as used
 
+    def uncentred(self, mean: np.ndarray) -> "Fit":
+        """The same function of features from which this mean has not been taken."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            return replace(self, intercept=self.intercept - mean[: self.coef.shape[1]] @ self.coef)
+
 
 @dataclass(frozen=True, eq=False)
 class Fitter:
-    """Fits cells on the first columns of one feature matrix. Give it cells in order of width."""
+    """Fits cells on the first columns of one centred feature matrix. Give it cells in order of width."""
 
     nested: NestedRidge
     targets: np.ndarray
@@ -63,8 +68,7 @@ class Fitter:
         else:
             coef, residuals = solution.coef, solution.residuals
         left_out = None if residuals is None else (self.targets - residuals)[None]
-        intercept = self.nested.whole.target_mean - self.nested.whole.mean[:width] @ coef
-        return Fit(coef[None], intercept[None], left_out, left_out)
+        return Fit(coef[None], self.nested.whole.target_mean[None], left_out, left_out)
 
     def _tuned(self, design: Design) -> Fit:
         factors, penalty = tuned_factors(design, self.targets, self.groups)

@@ -31,12 +31,13 @@ class Solution:
 class NestedRidge:
     """Ask for widths in rising order. The intercept is fitted and is not penalised.
 
+    The features are centred in place, so every intercept is one for centred rows.
     Symmetric and triangular matrices are held as their lower triangles, with zeros above.
     """
 
     def __init__(self, features: np.ndarray, targets: np.ndarray, widths: Collection[int], leaves_out: bool) -> None:
-        self.whole, self.rows, self.leaves_out = Design.of(features, targets), len(features), leaves_out
-        self.centred = self.whole.block()
+        design, self.rows, self.leaves_out = Design.of(features, targets), len(features), leaves_out
+        self.mean, self.whole, self.centred = design.mean, design.centred_in_place(), features
         # A unit that no training row switches on has the coefficient 0, and would leave the factor singular.
         self.live = np.flatnonzero(self.centred.any(axis=0))
         narrow = self.centred[:, : max((width for width in widths if not self._interpolates(width)), default=0)]
@@ -127,7 +128,7 @@ def _inverse_root(lower: np.ndarray, penalty: float, source: Callable[[], np.nda
         if trace * np.vdot(inverse, inverse) <= _CHOLESKY_CONDITION:
             return inverse
         stacked = np.vstack([source(), np.sqrt(penalty) * np.eye(len(lower))]) if penalty else source()
-        inverse = lapack.triangular_inverse(np.ascontiguousarray(np.linalg.qr(stacked, mode="r").T))
+        inverse = lapack.triangular_inverse(np.ascontiguousarray(np.transpose(np.linalg.qr(stacked, mode="r"))))
         if trace * np.vdot(inverse, inverse) <= _QR_CONDITION:
             return inverse
     return None
