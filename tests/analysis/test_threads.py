@@ -27,7 +27,7 @@ def test_the_last_to_leave_restores_the_setting_in_any_order(two_threads):
     assert blas_threads() == {2}
 
 
-@pytest.mark.parametrize(("rows", "threads"), [(100, 1), (5000, 2)])
+@pytest.mark.parametrize(("rows", "threads"), [(100, 1), (30_000, 2)])
 def test_only_short_jobs_give_up_their_threads(two_threads, rows, threads):
     with threads_for(linear_linearization(np.zeros((rows, 100)), np.zeros((10, 100)))):
         assert blas_threads() == {threads}

@@ -95,7 +95,7 @@ class Curvature(Result):
         """
         key = (check_choice("kind", kind, TITLES), project, precise)
         if vectors or key not in self._spectra:
-            with threads_for(self.linearization):
+            with threads_for(self.linearization, factorises=not vectors):
                 found = self._spectrum(*key, vectors=vectors)
             self._spectra.setdefault(key, replace(found, eigenvectors=None))
             if vectors:

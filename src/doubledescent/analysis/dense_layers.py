@@ -41,13 +41,8 @@ class DenseBlock(Block):
 
     def jvp(self, vectors: Array) -> Array:
         (rows, inputs), count = self.inputs.shape, vectors.shape[1]
-        outputs = self.sensitivities.shape[1]
-        moved = self.backend.zeros(rows, outputs, count)
-        if outputs == 1 and count > inputs:  # the Jacobian is then smaller than what the factors would make
-            for span in spans(rows, max(CHUNK / len(vectors), 64)):
-                moved[span, 0] = self.take(span).jacobian()[:, 0] @ vectors
-            return moved
         weights = vectors.reshape(self.units, inputs, count).swapaxes(0, 1).reshape(inputs, -1)
+        moved = self.backend.zeros(rows, self.sensitivities.shape[1], count)
         for span in spans(rows, max(CHUNK / weights.shape[1], 64)):
             changes = (self.inputs[span] @ weights).reshape(-1, self.units, count)
             moved[span] = rows_of(self.sensitivities, span) @ changes

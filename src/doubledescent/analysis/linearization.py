@@ -122,8 +122,15 @@ class Linearization:
         """Jv: (n, K) from (p,), or (n, K, m) from (p, m)."""
         matrix = vectors.reshape(self.size, -1)
         total = self.backend.zeros(*self.outputs.shape, matrix.shape[1])
-        for block in self.blocks:
-            total += block.jvp(self.backend.array(matrix[block.columns]))
+        layers = self.dense_layers
+        if layers and self.shape[1] == 1 and matrix.shape[1] * sum(layer.units for layer in layers) > self.size:
+            # With one output and many vectors, the Jacobian is smaller than what its factors would make.
+            ordered = self.backend.array(matrix[self.columns])
+            for span, jacobian in self._jacobians():
+                self.backend.xp.matmul(jacobian[:, 0], ordered, out=total[span, 0])
+        else:
+            for block in self.blocks:
+                total += block.jvp(self.backend.array(matrix[block.columns]))
         return self.backend.numpy(total).reshape(self.outputs.shape + vectors.shape[1:])
 
     def vjp(self, cotangents: np.ndarray) -> np.ndarray:

@@ -48,7 +48,7 @@ def influence(
     array([[0.125, 0.125, 0.5  ]])
     """
     curvature = checked_curvature(curvature, moves_outputs=order == 2)
-    with threads_for(curvature.linearization):
+    with threads_for(curvature.linearization, factorises=True):
         own = (curvature.linearization, curvature.y)
         options = _order(order), _damping(damping), check_choice("kind", kind, KINDS)
         added = None if add is None or add is False else own if add is True else held_out_rows(curvature, add, "add")
@@ -97,7 +97,7 @@ def leave_one_out(
     calls = check_count("retrains", retrains, least=0) * (retrain is not False)
     options = _order(order), _damping(damping), check_choice("kind", kind, KINDS), refine
     settings = Settings(method, *options, retraining(curvature, retrain), calls, check_count("seed", seed, least=0))
-    with threads_for(curvature.linearization):
+    with threads_for(curvature.linearization, factorises=True):
         found = leave_rows_out(curvature, settings)
     return replace(found, warnings=(*curvature.warnings, *found.warnings))
 

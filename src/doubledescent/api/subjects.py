@@ -8,7 +8,6 @@ import numpy as np
 
 from doubledescent.analysis.linearization import Linearization
 from doubledescent.analysis.subsets import chosen_names
-from doubledescent.analysis.ties import group_codes  # noqa: F401
 from doubledescent.api.users_rows import RawRows
 from doubledescent.data.arrays import feature_array
 from doubledescent.errors import InputError, import_extra

@@ -55,7 +55,7 @@ def _costs(system: System) -> tuple[float, float]:
 
 
 class Cholesky:
-    """The factor of a positive definite matrix, which is overwritten.
+    """The factor of a positive definite matrix, from its lower triangle. The matrix is overwritten.
 
     Unless `floor`, a lower bound on its eigenvalues, proves it well conditioned, its diagonal is scaled to ones and its
     condition is estimated.
@@ -68,10 +68,11 @@ class Cholesky:
         self.scales, norm = np.ones((len(matrix), 1)), 0.0
         if floor * _WORST_CONDITION < diagonal.sum():
             self.scales = diagonal[:, None] ** -0.5
+            NUMPY.mirror(matrix)
             matrix *= self.scales
             matrix *= self.scales.T
             norm = lapack.dlange("1", matrix.T)
-        self.upper, failed = lapack.dpotrf(matrix.T, overwrite_a=True)
+        self.upper, failed = lapack.dpotrf(matrix.T, overwrite_a=True, clean=False)
         if failed or (norm and lapack.dpocon(self.upper, norm)[0] * _WORST_CONDITION < 1):
             raise LinAlgError
 
@@ -145,7 +146,7 @@ class SampleSide(Inverse):
         super().__init__(system)
         root, free = system.root, np.flatnonzero(system.free)
         NUMPY.require(3.0 * root.outputs.size**2, f"Inverting the kernel of {root.outputs.size:,} outputs", _REMEDY)
-        kernel = root.kernel()
+        kernel = root.backend.numpy(root.lower_kernel())
         if system.ridge * _WORST_CONDITION < 100 * kernel.diagonal().max():
             raise LinAlgError  # dividing by so small a ridge would leave only rounding error
         kernel.flat[:: len(kernel) + 1] += system.ridge

@@ -173,6 +173,7 @@ def _held_out_rows(
     if loss.softmax and len(basis) > 1:  # a shift of all outputs lies outside the range, and changes no loss
         centring = np.eye(len(basis)) - 1 / len(basis)
         outside = centring @ outside @ centring
+    outside[np.einsum("ikk->i", outside) <= noise] = 0  # the usual case below the threshold, and quick to decompose
     spreads, axes = np.linalg.eigh(outside)
     spreads[spreads <= noise[:, None]] = 0
     moves, leverage = _joining(forms, spreads, axes, hessians, gradients, inverse.system.ridge)
