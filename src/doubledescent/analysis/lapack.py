@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from scipy.linalg import cython_blas, cython_lapack
 
+from doubledescent.analysis.backend import NUMPY
+
 _capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(("PyCapsule_GetName", ctypes.pythonapi))
 _capsule_address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -25,7 +27,8 @@ def eigenvalues(lower: np.ndarray) -> np.ndarray:
     """
     lower, size = np.ascontiguousarray(lower, dtype=np.float64), len(lower)
     values, work, info = np.empty(size), np.empty(66 * size + 1), np.zeros(1, np.intc)
-    _call("dsyev", b"N", b"U", size, lower, max(size, 1), values, work, len(work), info)
+    # From the other triangle the reduction shares its work better between threads, which more than pays for the copy.
+    _call("dsyev", b"N", b"L", size, NUMPY.mirror(lower), max(size, 1), values, work, len(work), info)
     if info[0]:
         raise np.linalg.LinAlgError("The eigenvalues did not converge.")
     return values
