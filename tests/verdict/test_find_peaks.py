@@ -37,6 +37,11 @@ def test_false_alarms_stay_under_five_percent(noise, seeds, points, axis):
     assert np.mean([verdicts(shape(grid), noise, seeds, axis, 25, rng)["peak"] for shape in SHAPES.values()]) <= 0.05
 
 
+@pytest.mark.parametrize("noise", ["correlation 0.8", "5x in the middle"])
+def test_one_short_level_run_seldom_passes_its_odd_noise_for_a_peak(noise):
+    assert verdicts(np.ones(20), noise, 1, "position", 100, np.random.default_rng(0))["peak"] <= 0.15
+
+
 @pytest.mark.parametrize(("seeds", "height", "width"), [(1, 8, 0), (1, 8, 1.5), (5, 3, 1)])
 def test_peaks_are_found(seeds, height, width):
     rng = np.random.default_rng(0)

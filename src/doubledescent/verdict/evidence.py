@@ -59,7 +59,7 @@ class Evidence:
         self.level = estimate.level
         self._measured = self.level if estimate.measured is None else estimate.measured
         self._error = np.maximum(estimate.error, 1e-7 * (np.abs(self.level) + np.median(np.abs(self.level))) + 1e-60)
-        self._correlation = estimate.correlation
+        self.correlation = estimate.correlation
         self.cut_off = cut_off(self.points * (1 - estimate.correlation) ** 0.75)
 
         alone = (counts == 1) | (not self.seeded)
@@ -123,7 +123,7 @@ class Evidence:
         return self.spot(first + int(np.argmax(sign * self.mean[first : min(stop, points.stop + reach)])))
 
     def _windows(self, level: np.ndarray) -> Windows:
-        return Windows.over(level, self._error, self._correlation)
+        return Windows.over(level, self._error, self.correlation)
 
 
 def cut_off(points: float) -> float:

@@ -11,7 +11,7 @@ from doubledescent.errors import InputError
 from doubledescent.verdict.curve import as_losses, checked_losses, checked_positions
 from doubledescent.verdict.evidence import Candidate, Evidence, Spot
 from doubledescent.verdict.result import Peak, Point, Verdict, position_text
-from doubledescent.verdict.rules import clean_arches, is_brief, matters, training_jumps
+from doubledescent.verdict.rules import clean_arches, discounted, is_brief, matters, training_jumps
 
 _MORE = "Add seeds, or points around it."
 
@@ -90,6 +90,8 @@ class _Judge:
             return replace(verdict, doubt=f"A peak needs three points, and the curve has {evidence.points}.")
 
         bumps = self._mattering(evidence.candidates(evidence.windows))
+        if self.blank.threshold is None:  # a forecast is evidence of its own
+            bumps = [discounted(evidence, bump) for bump in bumps]
         if not any(bump.strength >= 1 for bump in bumps):
             bumps = clean_arches(evidence) or bumps
         unstable = [bump for bump in bumps if self._unstable(bump)]

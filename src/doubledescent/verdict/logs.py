@@ -118,7 +118,7 @@ def _run_column(frame: pd.DataFrame, x: Any, y: Any) -> Any:
     positions = pd.Series(rows[x].factorize()[0])
 
     def repeats(*columns: Any) -> int:
-        return int(pd.concat([positions, labels[list(columns)]], axis=1).duplicated().sum())
+        return int(pd.DataFrame(np.column_stack([positions, *(few[column] for column in columns)])).duplicated().sum())
 
     run = min((column for column in labels if names_runs(column, rows[column].unique())), key=repeats, default=None)
     keys = [] if run is None else [run]

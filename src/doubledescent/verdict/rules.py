@@ -1,9 +1,14 @@
 """What makes a real bump something other than a peak, and what makes one a peak where noise cannot be measured."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from doubledescent.verdict.evidence import Candidate, Evidence
-from doubledescent.verdict.noise import turns
+from doubledescent.verdict.noise import LONG, turns
+
+_LARGE = 1.5  # times its valleys, which noise seldom reaches
+_WITHOUT_DESCENT = 1.6  # times the usual cut-off
 
 
 def matters(top: float, valley: float, curve: np.ndarray) -> bool:
@@ -12,6 +17,19 @@ def matters(top: float, valley: float, curve: np.ndarray) -> bool:
     if rise <= 1e-9 * np.median(np.abs(curve)):
         return False
     return bool(rise > 0.01 * level or (rise > 0.002 * level and rise > 0.02 * np.ptp(curve)))
+
+
+def discounted(evidence: Evidence, bump: Candidate) -> Candidate:
+    """The bump of one short run, with less strength if it is small and no first descent of like size leads to it.
+
+    Such a run cannot show that its noise is correlated or uneven, and where it is level either makes bumps like that.
+    """
+    valley = max(bump.before.value, bump.after.value)
+    descent = evidence.mean[: bump.before.index + 1].max() - bump.before.value
+    plain = descent > 0.75 * (bump.top.value - valley) or bump.top.value >= _LARGE * valley > 0
+    if plain or evidence.seeded or evidence.points >= LONG or evidence.correlation:
+        return bump
+    return replace(bump, strength=bump.strength / _WITHOUT_DESCENT)
 
 
 def clean_arches(evidence: Evidence) -> list[Candidate]:
@@ -26,7 +44,7 @@ def clean_arches(evidence: Evidence) -> list[Candidate]:
     arches = []
     for before, top, after in zip(edges, edges[1:], edges[2:], strict=False):
         if mean[top] > mean[before]:
-            if min(top - before, after - top) < 2 or mean[top] < 1.5 * max(mean[before], mean[after]):
+            if min(top - before, after - top) < 2 or mean[top] < _LARGE * max(mean[before], mean[after]):
                 return []
             arches.append(Candidate(evidence.spot(before), evidence.spot(top), evidence.spot(after), strength=1.0))
     return arches
