@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from doubledescent.analysis.curvature import Curvature
+from doubledescent.analysis.ties import group_codes
 from doubledescent.api.curvatures import is_module
 from doubledescent.api.run_curvature import RunReader, stored_curvature
-from doubledescent.api.subjects import group_codes
 from doubledescent.data.arrays import as_array
 from doubledescent.data.rows import Rows
 from doubledescent.errors import InputError, check_choice, check_number

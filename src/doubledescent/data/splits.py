@@ -70,6 +70,21 @@ class Splitter:
 
     def split(self, replicate: int, samples: int, carve: bool = False) -> Split:
         """`samples` training rows, in the source's order. `carve` moves a fifth of them to validation."""
+        return self._encode(*self._draw(replicate, samples, carve))
+
+    def outline(self, like: Split, replicate: int, samples: int, carve: bool = False) -> Split:
+        """The sizes and shapes of that split, at no cost in time or memory: each row repeats the first of `like`."""
+
+        def repeated(index: np.ndarray) -> Rows:
+            X, y = (np.broadcast_to(each[0], (len(index), *each.shape[1:])) for each in (like.train.X, like.train.y))
+            return Rows(X, y, index)
+
+        (train, _), (validation, _), test = self._draw(replicate, samples, carve)
+        held_out = (None if index is None else repeated(index) for index in (validation, test))
+        return Split(repeated(train), next(held_out), next(held_out), like.encoder)
+
+    def _draw(self, replicate: int, samples: int, carve: bool) -> tuple[tuple, tuple, np.ndarray | None]:
+        """The positions and the noisy targets of the training and the validation rows, and the test rows' positions."""
         self._require(samples, "samples")
         order, test = self._order(replicate)
         drawn = order[:samples]
@@ -86,12 +101,12 @@ class Splitter:
         elif validation is not None:
             shuffle = self._rng(_ORDER).permutation(len(validation))
             validation_y = self._noisy(validation[shuffle], order, _VALIDATION_NOISE, replicate)[np.argsort(shuffle)]
-        return self._encode((train, y), (validation, validation_y), test)
+        rows = sum(len(index) for index in (train, validation, test) if index is not None)
+        require_values(rows * (self.source.features.size // len(self.source)), 16, f"A split of {rows:,} rows")
+        return (train, y), (validation, validation_y), test
 
     def _encode(self, train: tuple, validation: tuple, test: np.ndarray | None) -> Split:
         source = self.source
-        rows = sum(len(index) for index in (train[0], validation[0], test) if index is not None)
-        require_values(rows * (source.features.size // len(source)), 16, f"A split of {rows:,} rows")
         scale = self.sampling.scale and self.sampling.encode
         encoder, X = fit_encoder(source, source.raw_rows(train[0])[0], train[1], scale, self._slots)
 

@@ -10,10 +10,11 @@ from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
+from doubledescent.analysis.threads import one_blas_thread
 from doubledescent.errors import InputError, import_extra
 from doubledescent.sweeps.experiment import Experiment
 from doubledescent.sweeps.store import Item
-from doubledescent.sweeps.workers import Keep, Task, one_blas_thread
+from doubledescent.sweeps.workers import Keep, Task
 
 _CONNECT_SECONDS = 10
 _unthreaded = threading.Lock()
@@ -32,7 +33,8 @@ class ClusterWorkers:
 
         shared = self._share()
         futures = {
-            self.client.submit(_do, shared, _serialised(task), pure=False, priority=task.seconds) for task in tasks
+            self.client.submit(_do, shared, payload, pure=False, priority=task.seconds)
+            for task, payload in zip(tasks, _serialised(*tasks), strict=True)
         }
         try:
             for future in as_completed(list(futures), loop=self.client.loop):
@@ -59,7 +61,7 @@ class ClusterWorkers:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Sending large graph")
                 key = f"experiment-{uuid.uuid4().hex}"
-                self._shared = self.client.submit(pickle.loads, _serialised(self.experiment), key=key)
+                self._shared = self.client.submit(pickle.loads, *_serialised(self.experiment), key=key)
         return self._shared
 
 
@@ -77,7 +79,7 @@ def cluster_workers(experiment: Experiment, scheduler: Any) -> Iterator[ClusterW
         yield ClusterWorkers(experiment, scheduler)
 
 
-def _serialised(value: Any) -> bytes:
+def _serialised(*values: Any) -> list[bytes]:
     import cloudpickle
 
     # Workers may share no disk with us, so code from the user's own folders travels by value.
@@ -89,7 +91,7 @@ def _serialised(value: Any) -> bytes:
     for module in local:
         cloudpickle.register_pickle_by_value(module)
     try:
-        return cloudpickle.dumps(value)
+        return list(map(cloudpickle.dumps, values))
     finally:
         for module in local:
             cloudpickle.unregister_pickle_by_value(module)

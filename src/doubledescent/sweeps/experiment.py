@@ -3,6 +3,7 @@
 import hashlib
 import json
 import threading
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import asdict, replace
 from typing import Any
@@ -28,13 +29,17 @@ class Experiment:
     def __init__(self, splitter: Splitter, family: Family, loss: str) -> None:
         self.splitter, self.family = splitter, family
         self.problem = Problem(named_loss(loss), self.split)
+        # For time and memory. Closed forms and estimators need only sizes, and may fit in less time than a split takes.
+        by_size = family.closed_form or (not family.differentiable and splitter.sampling.encode)
+        self.outline = Problem(self.problem.loss, self._outline) if by_size else self.problem
         self.key = digest(
             [_CELL_REVISION, splitter.source.fingerprint, asdict(splitter.sampling), family.describe(), loss]
         )
         self.cells: dict[str, Cell] = {}  # by key
         self._keys: dict[str, str] = {}
         self._splits: dict[tuple[int, int, bool], Split] = {}
-        self._lock = threading.Lock()
+        self._outlines: dict[tuple[int, int, bool], Split] = {}
+        self._lock, self._making = threading.Lock(), defaultdict[Any, Any](threading.Lock)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Experiment, (self.splitter, self.family, self.problem.loss.name)
@@ -53,19 +58,29 @@ class Experiment:
     def seconds(self, cells: Iterable[Cell]) -> float:
         """A rough time on one core to train these cells, each counted once."""
         distinct = {repr(cell): cell for cell in cells}
-        return sum(self.family.seconds(cell, self.problem) for cell in distinct.values())
+        return sum(self.family.seconds(cell, self.outline) for cell in distinct.values())
 
     def split(self, cell: Cell) -> Split:
         """The cell's rows. The most recent splits are kept, since many cells share one."""
         key = (cell.replicate, cell.samples, cell.carved)
         with self._lock:
-            split = self._splits.pop(key, None)
-            if split is None:
-                while sum(map(_bytes, self._splits.values())) > _SPLIT_CACHE_BYTES:
+            making = self._making[key]
+        with making:  # other threads make other splits meanwhile
+            with self._lock:
+                split = self._splits.pop(key, None)
+                while split is None and sum(map(_bytes, self._splits.values())) > _SPLIT_CACHE_BYTES:
                     del self._splits[next(iter(self._splits))]
-                split = self.splitter.split(*key[:2], carve=cell.carved)
-            self._splits[key] = split
+            split = split or self.splitter.split(*key)
+            with self._lock:
+                self._splits[key] = split
             return split
+
+    def _outline(self, cell: Cell) -> Split:
+        key = (cell.replicate, cell.samples, cell.carved)
+        if key not in self._outlines:
+            like = next(iter((self._outlines or self._splits).values()), None) or self.split(cell)
+            self._outlines[key] = self.splitter.outline(like, *key)
+        return self._outlines[key]
 
 
 def _bytes(split: Split) -> int:

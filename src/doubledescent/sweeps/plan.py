@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
+from doubledescent.analysis.ties import distinct_rows
 from doubledescent.errors import InputError
 from doubledescent.models.family import Cell, Width
 from doubledescent.resources import require_memory
@@ -11,7 +12,7 @@ from doubledescent.sweeps.experiment import Experiment
 from doubledescent.sweeps.grids import sample_grid, width_grid
 from doubledescent.sweeps.record import UNFIXED
 from doubledescent.sweeps.request import Request
-from doubledescent.sweeps.threshold import Sizes, constraints_per_row, distinct_rows, forecast_capacity
+from doubledescent.sweeps.threshold import Sizes, constraints_per_row, forecast_capacity
 from doubledescent.training import log_checkpoints
 
 # A large table is cut to this many rows, and this many fitted numbers, so that affordable models pass the threshold.
@@ -55,7 +56,7 @@ def make_plan(experiment: Experiment, request: Request) -> Plan:
     plan = (layout[request.over] if sized else _over_estimator)(_Planner(experiment, request))
     for point in plan.points:
         if point.cell.replicate == 0 and point.checkpoint <= 0:
-            size = experiment.family.memory(point.cell, experiment.problem)
+            size = experiment.family.memory(point.cell, experiment.outline)
             require_memory(size, f"Training at {plan.axis} {point.position}", "Use a smaller model or fewer rows.")
     return plan
 
@@ -114,7 +115,8 @@ class _Planner:
         """The cell with its epochs, batch size and checkpoints. They never depend on the grid."""
         family, on_epochs = self.experiment.family, self.request.over == "epochs"
         probe = replace(cell, checkpoints=(1,) if on_epochs else ())
-        training = family.settle(cell.training, probe, self.experiment.problem)
+        problem = self.experiment.problem if family.differentiable else self.experiment.outline
+        training = family.settle(cell.training, probe, problem)
         if not (on_epochs or family.iterative):
             return replace(cell, training=training)
         assert training.epochs is not None
@@ -215,7 +217,7 @@ def _over_estimator(planner: _Planner) -> Plan:
     if request.over == "samples":
         # Nothing is known of its capacity, but a linear estimator would peak at the number of features.
         small = replace(cell, samples=min(cell.samples, _REACHABLE_ROWS))
-        features = math.prod(planner.experiment.problem.shape(small).inputs)
+        features = math.prod(planner.experiment.outline.shape(small).inputs)
         cells = {size: replace(cell, samples=size) for size in planner.sample_sizes(features, use_all=True)}
         points = [Point(size, planner.settled(each)) for size, each in cells.items()]
     elif request.values is None:

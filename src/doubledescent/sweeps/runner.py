@@ -42,8 +42,8 @@ class Runner:
         seconds, tasks = dict[str, float](), []
         missing = self.untrained(cells)
         for batch in family.batches(missing) if missing else []:
-            costs = {experiment.cell_key(cell): family.seconds(cell, experiment.problem) for cell in batch}
-            memory = max(family.memory(cell, experiment.problem) for cell in batch)
+            costs = {experiment.cell_key(cell): family.seconds(cell, experiment.outline) for cell in batch}
+            memory = max(family.memory(cell, experiment.outline) for cell in batch)
             tasks.append(Task(partial(train_batch, keys=list(costs), cells=batch), sum(costs.values()), memory))
             seconds |= costs
         self.run(tasks, seconds, stage)

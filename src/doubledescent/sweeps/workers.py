@@ -1,15 +1,11 @@
 """Runs a sweep's tasks on this machine's cores."""
 
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor, as_completed
-from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
-import scipy.linalg  # noqa: F401  (threadpoolctl limits only the libraries that are already loaded)
-from threadpoolctl import threadpool_limits
-
+from doubledescent.analysis.threads import one_blas_thread
 from doubledescent.resources import free_memory
 from doubledescent.sweeps.experiment import Experiment
 from doubledescent.sweeps.store import Item
@@ -60,21 +56,3 @@ class LocalWorkers:
             keep(key, item)
             if self.experiment.problem.cancelled.is_set():
                 raise CancelledError
-
-
-_limit_lock = threading.Lock()
-_limits: list[Any] = []
-
-
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """Makes sums independent of the core count. The setting is the process's, so the last to leave restores it."""
-    with _limit_lock:
-        _limits.append(_limits[0] if _limits else threadpool_limits(1, user_api="blas"))
-    try:
-        yield
-    finally:
-        with _limit_lock:
-            limit = _limits.pop()
-            if not _limits:
-                limit.restore_original_limits()
