@@ -131,3 +131,13 @@ def test_a_manifest_that_lacks_a_part_is_called_damaged(part, key, tmp_path, no_
     (tmp_path / "run.json").write_text(json.dumps(manifest))
     with pytest.raises(dd.InputError, match="is damaged"):
         dd.load(tmp_path)
+
+
+def test_a_manifest_that_another_tool_wrote_again_opens_or_is_called_damaged(tmp_path, no_report):
+    first, file = quick_sweep(out=tmp_path, train_size=30), tmp_path / "run.json"
+    text = file.read_text()
+    file.write_text(json.dumps(json.loads(text, parse_int=float)))
+    assert np.array_equal(dd.load(tmp_path).best_model().outputs(np.eye(6)), first.best_model().outputs(np.eye(6)))
+    file.write_text(text.replace('"ok"', '"OK"', 1))
+    with pytest.raises(dd.InputError, match="is damaged"):
+        dd.load(tmp_path)

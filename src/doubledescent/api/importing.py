@@ -19,7 +19,7 @@ def import_object(reference: str) -> Any:
     if not module or not name:
         raise InputError(f"{reference!r} is not of the form package.module:function.")
     folder = Path.cwd()
-    if module.endswith(".py"):
+    if module.lower().endswith(".py"):
         folder, module = Path(module).absolute().parent, Path(module).stem
     sys.path.insert(0, str(folder))
     try:

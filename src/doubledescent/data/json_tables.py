@@ -1,7 +1,8 @@
 """JSON Lines and JSON documents as tables."""
 
+import io
 import json
-import re
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ def read_json(text: str, name: str) -> pd.DataFrame:
         if not isinstance(record, dict):
             raise InputError(f"Row {number} of {name} is not a JSON object. Write one object of named values per line.")
     rows = [_flat(record) for record in records.values()]
-    keys = list(dict.fromkeys(key for row in rows for key in row))
+    keys = list(dict.fromkeys(chain.from_iterable(rows)))
     require_values(len(rows) * len(keys), 32, name)
     columns = {key: _json_column([row.get(key) for row in rows]) for key in keys}
     frame = pd.DataFrame(columns, index=pd.Index(list(records))).set_axis(column_names(keys), axis=1)
@@ -32,14 +33,14 @@ def read_json(text: str, name: str) -> pd.DataFrame:
 
 def _json_records(text: str, name: str) -> tuple[dict[int, Any], list[str]]:
     """Records by row number, from one object a line or from one JSON document."""
-    lines = {number: line for number, line in enumerate(re.split(r"\r\n?|\n", text), 1) if line.strip()}
+    lines = {number: line for number, line in enumerate(io.StringIO(text, newline=None), 1) if line.strip()}
     first = next(iter(lines.values())).strip()
     if len(lines) == 1 or first.startswith("[") or first == "{":
         return dict(enumerate(_document_records(_parse_json(text, 1, name)), 1)), []
     notes = []
     if not text.rstrip().endswith("}") and not text.endswith(("\n", "\r")):  # its writer was stopped in mid-line
         notes.append(f"Left out row {lines.popitem()[0]} of {name}, which is incomplete.")
-    return {number: _parse_json(line, number, name) for number, line in lines.items()}, notes
+    return {number: _parse_json(line.rstrip(), number, name) for number, line in lines.items()}, notes
 
 
 def _parse_json(text: str, first_line: int, name: str) -> Any:
@@ -66,6 +67,8 @@ def _document_records(document: Any) -> list[Any]:
 
 
 def _flat(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    if not prefix and dict not in map(type, record.values()):
+        return record
     flat = {}
     for key, value in record.items():
         if isinstance(value, dict):
@@ -79,6 +82,8 @@ def _json_column(values: list[Any]) -> Any:
     kinds = set(map(type, values))
     if float in kinds and kinds <= {float, int, type(None)}:
         return np.array(values, dtype=np.float64)
+    if kinds == {int} and max(map(abs, values)) < 2**63:
+        return np.array(values, dtype=np.int64)
     if list in kinds:
         return pd.Series(values, dtype=object).array
     text = pa.chunked_array([[None if value is None else str(value) for value in values]], pa.string())

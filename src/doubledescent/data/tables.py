@@ -53,6 +53,7 @@ def read_table(path: str | os.PathLike[str]) -> pd.DataFrame:
     except (OSError, EOFError, UnicodeError, OverflowError, zlib.error, zipfile.BadZipFile, pa.ArrowException) as error:
         reason = getattr(error, "strerror", None) or label(error)
         raise InputError(f"{path} cannot be read ({reason}). Give the path of a {_FORMATS} file.") from error
+    pa.default_memory_pool().release_unused()  # Arrow would keep the cells' text for as long as the sweep runs
     if frame.empty:
         raise InputError(f"There are no rows of data in {path.name}.")
     frame.attrs.setdefault("notes", ())

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from doubledescent.data.cells import NO_NUMBER, NO_VALUE, NUMBER_PATTERNS, parse_numbers
 
 _GLANCE = 50  # cells that are tried before a whole column is
+_SWAPPED_MARKS = bytes.maketrans(b".,", b",.")
 _WORTH_THREADS = 200_000  # cells
 _EXACT = 2**53  # larger whole numbers are identifiers, which floats would merge
 
@@ -39,7 +40,7 @@ def typed_columns(texts: list[pa.ChunkedArray], usual_mark: str | None, fixed: b
 
 def _readings(text: pa.ChunkedArray) -> dict[str, np.ndarray]:
     """The column's numbers under each decimal mark that fits. The key is "" where the mark makes no difference."""
-    glance = [cell.strip() for cell in text.drop_null()[:_GLANCE].to_pylist()]
+    glance = [cell.strip() for cell in (text.drop_null() if text.null_count else text)[:_GLANCE].to_pylist()]
     if not glance:
         return {"": np.full(len(text), np.nan)}
     if all(cell.lstrip("-").isdigit() for cell in glance) and (whole := _cast(text, pa.int64())) is not None:
@@ -62,7 +63,8 @@ def _cast(text: pa.ChunkedArray, kind: pa.DataType) -> np.ndarray | None:
 
 def _numbers(text: pa.ChunkedArray, mark: str) -> np.ndarray | None:
     """By the quickest of three routes that agree: a cast, a cast without separators, and cell by cell."""
-    if mark == "." and (numbers := _cast(text, pa.float64())) is not None:
+    plain = text if mark == "." else _marks_swapped(text)
+    if (numbers := _cast(plain, pa.float64())) is not None:
         return numbers
     text = _without(pc.utf8_trim_whitespace(text), NO_NUMBER)
     if pc.all(pc.match_substring_regex(text, f"^(?:{NUMBER_PATTERNS[mark].pattern})$"), min_count=0).as_py():
@@ -72,6 +74,16 @@ def _numbers(text: pa.ChunkedArray, mark: str) -> np.ndarray | None:
     encoded = text.fill_null("").combine_chunks().dictionary_encode()
     numbers = parse_numbers(encoded.dictionary.to_pylist(), mark)
     return None if numbers is None else numbers[encoded.indices.to_numpy()]
+
+
+def _marks_swapped(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Points for commas and commas for points, in one pass over the cells' bytes."""
+    chunks = []
+    for chunk in text.chunks:
+        validity, offsets, letters = chunk.buffers()
+        buffers = [validity, offsets, letters and pa.py_buffer(letters.to_pybytes().translate(_SWAPPED_MARKS))]
+        chunks.append(pa.Array.from_buffers(chunk.type, len(chunk), buffers, offset=chunk.offset))
+    return pa.chunked_array(chunks, text.type)
 
 
 def _without(text: pa.ChunkedArray, empty: frozenset[str]) -> pa.ChunkedArray:

@@ -12,6 +12,7 @@ UNFIXED = "none"
 WEIGHT_DECAY = "weight-decay"
 EARLY_STOPPING = "early-stopping"
 STEP_SIZES = "step-sizes"
+REMEDIES = (UNFIXED, WEIGHT_DECAY, EARLY_STOPPING, STEP_SIZES)
 
 COLUMNS = (
     *("position", "remedy", "width", "samples", "epochs", "seed", "status", "parameters", "weight_decay"),
@@ -95,9 +96,12 @@ class Record:
         lengths = {len(saved["rows"][name]) for name in (*COLUMNS, *PRIVATE_COLUMNS)}
         if len(lengths) > 1 or 0 in lengths or "name" not in setting["model"]:
             raise ValueError("The table or the model is incomplete.")
+        rows = typed_table(saved["rows"]).astype(dict.fromkeys(("samples", "seed", "checkpoint"), "int64"))
+        if not (rows["status"].isin(("ok", "diverged", "failed")) & rows["remedy"].isin(REMEDIES)).all():
+            raise ValueError("A status or a remedy is unknown.")
         return cls(
             Setting(**setting),
-            typed_table(saved["rows"]),
+            rows,
             typed_table(saved["history"]),
             tuple(SampleSpectrum(**spectrum) for spectrum in saved["spectra"]),
             tuple(saved["warnings"]),
