@@ -1,8 +1,10 @@
-"""Whole sweeps, with their spectra, and sweeps of a scikit-learn estimator."""
+"""Whole sweeps: with their spectra, on each axis, of a scikit-learn estimator, on a cluster, and reopened."""
 
 import time
+from dataclasses import replace
 from functools import partial
 
+from benchmarks.commands import scratch_folder
 from benchmarks.job import Job
 from benchmarks.training import PEERS, Grid, sweep
 
@@ -70,31 +72,105 @@ def training_then_spectra(trainer, spectrum_seconds):
     return lambda: float(train() + sum(map(spectrum_seconds, sampled)) * models / len(sampled))
 
 
+ONE_WIDTH = Grid(widths=(48,), rows=800, seeds=4, epochs=1000)
+SAMPLES = [50, 100, 200, 400, 800]
+
+
+def along(axis, values=None):
+    import doubledescent as dd
+
+    grid = ONE_WIDTH
+    train, test = grid.data()
+    call = partial(dd.sweep, train, test=test, over=axis, width=grid.widths[0], loss=grid.loss, curvature=False)
+    training = dd.Training(grid.epochs, grid.batch_size, grid.learning_rate)
+    call(seeds=1, training=replace(training, epochs=1), progress=False).verdict  # noqa: B018
+    return lambda: call(values=values, seeds=grid.seeds, training=training, progress=False).verdict
+
+
+def jax_on(samples):
+    """The middle size stands for the others, since a step costs the same at each."""
+    middle = samples[len(samples) // 2]
+    train = PEERS[JAX](replace(ONE_WIDTH, rows=middle))
+    return lambda: train() * sum(samples) / middle
+
+
+JAX = "JAX compiled beforehand"
 SIZES = [50, 100, 200, 400, 800, 1400]
 
 
-def forest_problem():
+def digits_and(name):
+    from sklearn import ensemble, svm
     from sklearn.datasets import load_digits
-    from sklearn.ensemble import RandomForestClassifier
 
-    return RandomForestClassifier(), *load_digits(return_X_y=True)
+    return svm.SVC() if name == "SVC" else getattr(ensemble, name)(), *load_digits(return_X_y=True)
 
 
-def our_learning_curve():
+def cluster():
+    """A worker process per core, on this machine."""
+    from distributed import Client
+
+    return Client(threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
+
+
+def our_curve(name, over, values, on_cluster=False):
     import doubledescent as dd
 
-    forest, X, y = forest_problem()
-    dd.sweep((X, y), model=forest, values=SIZES[:4], progress=False)  # starts its worker processes
-    return lambda: dd.sweep((X, y), model=forest, values=SIZES, progress=False).verdict
+    estimator, X, y = digits_and(name)
+    call = partial(dd.sweep, (X, y), scheduler=cluster() if on_cluster else None, scale=False, progress=False)
+    call(model=digits_and("RandomForestClassifier")[0], values=SIZES[:3]).verdict  # noqa: B018 (starts the processes)
+    return lambda: call(model=estimator, over=over, values=values).verdict
 
 
-def their_learning_curve():
-    from sklearn.model_selection import learning_curve
+def their_curve(name, over, values, on_cluster=False):
+    from joblib import parallel_config
+    from sklearn.model_selection import learning_curve, validation_curve
 
-    forest, X, y = forest_problem()
-    call = partial(learning_curve, forest, X, y, scoring="neg_log_loss", shuffle=True, n_jobs=-1)
-    call(train_sizes=[100])  # likewise
-    return partial(call, train_sizes=SIZES)
+    estimator, X, y = digits_and(name)
+    if on_cluster:
+        cluster()
+        parallel_config("dask")
+        estimator.set_params(n_jobs=1)  # or each tree would be a task too
+    options = {"scoring": "accuracy" if name == "SVC" else "neg_log_loss", "n_jobs": -1}
+    learning_curve(estimator, X, y, train_sizes=[100], **options)  # likewise
+    if over == "samples":
+        return partial(learning_curve, estimator, X, y, train_sizes=values, shuffle=True, **options)
+    return partial(validation_curve, estimator, X, y, param_name=over, param_range=values, **options)
+
+
+def estimator_job(name, description, *sweep, on_cluster=False):
+    peer = "learning_curve" if "samples" in sweep else "validation_curve"
+    peers = {f"{peer} on {'Dask' if on_cluster else 'all cores'}": partial(their_curve, *sweep, on_cluster)}
+    return Job(name, f"{description}, on digits, 5 folds", partial(our_curve, *sweep, on_cluster), peers)
+
+
+def finished(action):
+    import doubledescent as dd
+
+    folder = scratch_folder()
+    call = partial(dd.sweep, "digits", values=range(1, 41), training=dd.Training(30), curvature=False, progress=False)
+    call(out=folder)
+    return partial(call, out=folder) if action == "resume" else lambda: dd.load(folder).verdict
+
+
+def judging(ours, seeds, points):
+    import numpy as np
+    from scipy.ndimage import uniform_filter1d
+    from scipy.signal import find_peaks
+
+    import doubledescent as dd
+
+    positions = np.arange(1, points + 1)
+    losses = np.interp(positions / points, [0, 0.1, 0.3, 1], [2, 0.8, 1.1, 0.6])
+    losses = losses + 0.05 * np.random.default_rng(0).normal(size=(seeds, points))
+    if ours:
+        return partial(dd.find_peaks, positions, losses)
+    width = 1 + points // 50
+    return lambda: find_peaks(uniform_filter1d(losses.mean(axis=0), width), distance=width, prominence=0.05)
+
+
+def judging_job(name, description, *size):
+    peers = {"scipy.signal.find_peaks, with no test against noise": partial(judging, False, *size)}
+    return Job(name, description, partial(judging, True, *size), peers, repeats=5)
 
 
 JOBS = [
@@ -103,14 +179,37 @@ JOBS = [
         "The models of `train-grid`, and the rank, λ_r and λ_max of all 80",
         partial(sweep, FIGURE_1A, curvature=True),
         {
-            "JAX and torch.func": partial(training_then_spectra, "JAX compiled beforehand", gram_spectrum_seconds),
+            "JAX and torch.func": partial(training_then_spectra, JAX, gram_spectrum_seconds),
             "torch loop and dense Hessians": partial(training_then_spectra, "plain torch loop", dense_spectrum_seconds),
         },
     ),
     Job(
-        "estimator-sweep",
-        "A random forest on digits, 6 sample sizes, 5 folds",
-        our_learning_curve,
-        {"learning_curve on all cores": their_learning_curve},
+        "samples-axis",
+        "MNIST-1D, width 48, 5 sizes from 50 to 800 rows, 4 seeds, 1,000 epochs",
+        partial(along, "samples", SAMPLES),
+        {JAX: partial(jax_on, SAMPLES)},
     ),
+    Job(
+        "epochs-axis",
+        "MNIST-1D, width 48, 800 rows, 4 seeds, 1,000 epochs, scored at log-spaced epochs",
+        partial(along, "epochs"),
+        {JAX: partial(jax_on, [ONE_WIDTH.rows])},
+    ),
+    estimator_job("estimator-sweep", "A random forest at 6 sample sizes", "RandomForestClassifier", "samples", SIZES),
+    estimator_job(
+        "estimator-trees",
+        "A random forest at 8 numbers of trees, up to 100",
+        *("RandomForestClassifier", "n_estimators", [1, 5, 10, 20, 40, 60, 80, 100]),
+    ),
+    estimator_job("estimator-parameter", "An SVC at 5 values of C", "SVC", "C", [0.1, 0.3, 1, 3, 10]),
+    estimator_job(
+        "estimator-cluster",
+        "Extra trees at 4 depths, on a local Dask cluster",
+        *("ExtraTreesClassifier", "max_depth", [2, 4, 8, 16]),
+        on_cluster=True,
+    ),
+    Job("run-load", "`dd.load` and the verdict of a run of 200 models", partial(finished, "load"), {}, repeats=3),
+    Job("run-resume", "Sweeping into that run again, with its report", partial(finished, "resume"), {}),
+    judging_job("find-peaks-small", "`dd.find_peaks` on 5 seeds of 20 points", 5, 20),
+    judging_job("find-peaks-large", "`dd.find_peaks` on one run of 100,000 points", 1, 100_000),
 ]
