@@ -5,6 +5,7 @@ import random
 import numpy as np
 import torch
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 from tests.api.test_curvature_models import Custom
 
@@ -94,6 +95,7 @@ AWKWARD = {
     "branch on a list": applying(lambda self, x: x.sin() if x.sum().tolist() > 8 else x.tanh()),
     "mask": applying(lambda self, x: x - x[x > 1].sum() / 100),
     "constant": applying(lambda self, x: torch.tensor(1.0, device=x.device).mul_(2) * x.tanh()),
+    "checkpoint": applying(lambda self, x: checkpoint(nn.functional.dropout, x, 0.1, use_reentrant=False)),
     "counter": applying(counting),
     "list": applying(listing),
     "closure": around(enclosing),

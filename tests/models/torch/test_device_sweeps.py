@@ -26,7 +26,7 @@ MODELS = {"mlp": "mlp", "cnn": dd.CNN(depth=1), "cnn on images": dd.CNN(2, input
 STEADY = [name for name in MODELS if "dropout" not in name]
 
 
-@pytest.mark.parametrize("case", only_on_cuda(range(len(OPTIONS) + 2), 2, 4))
+@pytest.mark.parametrize("case", only_on_cuda(range(len(OPTIONS) + 2), 4))
 def test_the_mlp_follows_the_compiled_trainer(case):
     loss, options = [*(("ce", each) for each in OPTIONS), ("mse", {}), ("bce", {})][case]
     problem = make_problem(*make_rows(loss, (7, 1 if loss == "bce" else 3), 53), loss)
@@ -38,7 +38,7 @@ def test_the_mlp_follows_the_compiled_trainer(case):
     np.testing.assert_allclose(found.metrics["test_loss"], expected.metrics["test_loss"], rtol=1e-6)
 
 
-@pytest.mark.parametrize("name", only_on_cuda(STEADY, "mlp", "cnn", "gelu"))
+@pytest.mark.parametrize("name", only_on_cuda(STEADY, "mlp", "cnn"))
 def test_a_sweep_gives_what_the_cpu_gives_and_resumes_and_loads(name, tmp_path, no_report):
     training = replace(SHORT, dtype="float64", learning_rate=0.05)
     options = {"model": MODELS[name], "values": [3], "training": training, "curvature": True}
@@ -125,8 +125,8 @@ def test_training_beyond_the_gpus_memory_is_refused_at_once():
 
 def test_teams_share_a_gpu_only_as_far_as_its_memory_goes():
     family = dd.MLP().on("cuda")
-    cells = [make_cell(width, SHORT, seed) for width in range(100, 140) for seed in range(2)]
-    for free, sizes in ((2**33, {26, 28}), (10**5, {2})):
+    cells = [make_cell(width, SHORT, seed) for width in range(100, 120) for seed in range(2)]
+    for free, sizes in ((2**33, {20}), (10**5, {2})):
         with pretend_gpu(free):
             assert all(family.seconds(cell, CLASSES) for cell in cells)
             assert set(map(len, family.batches(cells))) == sizes

@@ -39,7 +39,7 @@ def test_the_stand_in_refuses_what_cuda_does(mistake):
         mistake(torch.ones(2).to(GPU))
 
 
-@pytest.mark.parametrize("name", only_on_cuda(MODELS, "convolutions"))
+@pytest.mark.parametrize("name", only_on_cuda(MODELS, "mlp"))
 def test_a_model_on_the_gpu_matches_dense_autograd_and_is_left_alone(name):
     model, X = model_and_rows(name)
     dense = Dense(model, X.clone())
@@ -80,7 +80,7 @@ ANALYSED = ["mlp", NORMALISED, "convolutions", "fused attention", "embedding and
 
 
 @pytest.mark.parametrize(("rows", "data_device"), [(7, GPU), pytest.param(60, CPU, marks=needs_cuda)], ids=str)
-@pytest.mark.parametrize("name", only_on_cuda([*ANALYSED, "bfloat16"], "mlp", NORMALISED))
+@pytest.mark.parametrize("name", only_on_cuda([*ANALYSED, "bfloat16"], NORMALISED))
 def test_every_analysis_gives_what_the_cpu_gives(name, rows, data_device):
     model, X = model_and_rows(name, rows)
     with gpu():

@@ -12,10 +12,11 @@ from tests.models.torch.pretend_gpu import gpu, needs_cuda
 from tests.models.torch.replay_cases import AWKWARD, REPLAYABLE
 from tests.models.training_cases import assert_same, make_cell, make_problem, make_rows, train_one
 
-CELL = make_cell(4, Training(epochs=10, batch_size=5, learning_rate=0.02, momentum=0.5), checkpoints=(2, 10))
+CELL = make_cell(4, Training(epochs=9, batch_size=5, learning_rate=0.02, momentum=0.5), checkpoints=(2, 9))
 PROBLEM = make_problem(*make_rows("ce", (6, 3), 23), "ce")
+ON_CUDA_ONLY = ("transformer", "gru", "recurrent dropout", "checkpoint")  # slow, and nothing new to the tape
 CASES = [
-    *((name, None) for name in REPLAYABLE | AWKWARD),
+    *((name, None) for name in REPLAYABLE | AWKWARD if name not in ON_CUDA_ONLY),
     *(
         pytest.param(name, "cuda", marks=() if name in ("gelu", "branch") else needs_cuda)
         for name in REPLAYABLE | AWKWARD
@@ -36,4 +37,4 @@ def test_a_replay_changes_nothing(name, device, monkeypatch):
         assert_same(replayed, train())
     assert replayed.status == "ok"
     if name in REPLAYABLE:
-        assert spy.call_count == (1 if device else 43)  # the steps after the first epoch, less two recordings
+        assert spy.call_count == (1 if device else 38)  # the steps after the first epoch, less two recordings

@@ -8,10 +8,11 @@ import torch
 from doubledescent.models.torch.costs import LANES
 
 
-def captured(work: Callable[[], None], generator: torch.Generator) -> Callable[[], None]:
+def captured(work: Callable[[], None], generator: torch.Generator) -> Callable[[], None] | None:
     """A function that launches all of the work's kernels at once, drawing from `generator`. The work is not done now.
 
     Call both on one stream, which is not the default one: the graph uses that stream's cuBLAS workspace.
+    It is None if the work does what CUDA cannot capture, such as reading the generator's state.
     """
     default = torch.cuda.default_generators[torch.cuda.current_device()]
     graph, before = torch.cuda.CUDAGraph(), default.graphsafe_get_state()
@@ -23,6 +24,8 @@ def captured(work: Callable[[], None], generator: torch.Generator) -> Callable[[
             work()
         finally:
             graph.capture_end()
+    except RuntimeError:  # launching the kernels one by one gives the same numbers
+        return None
     finally:
         default.graphsafe_set_state(before)
     return graph.replay
@@ -35,15 +38,18 @@ def take_turns(jobs: Sequence[Iterator[None]], device: torch.device) -> None:
             for _ in job:
                 pass
         return
-    running = {job: _stream(device, place % LANES) for place, job in enumerate(jobs)}
+    waiting, running = list(jobs), dict[int, Iterator[None]]()
     with torch.cuda.device(device):
         torch.cuda.synchronize()
         try:
-            while running:
-                for job, stream in list(running.items()):
-                    with torch.cuda.stream(stream):
-                        if next(job, job) is job:
-                            del running[job]
+            while waiting or running:
+                for lane in range(LANES):
+                    if lane not in running and waiting:
+                        running[lane] = waiting.pop(0)
+                    if lane in running:
+                        with torch.cuda.stream(_stream(device, lane)):
+                            if next(running[lane], "done"):
+                                del running[lane]
         finally:
             torch.cuda.synchronize()
     torch.cuda.empty_cache()  # nothing else can use the memory of these graphs and streams

@@ -3,6 +3,8 @@
 On a small model `torch.optim` spends several times longer on its bookkeeping than on the update.
 """
 
+from typing import Any
+
 import torch
 
 from doubledescent.training import ADAM_EPSILON, Training, adam_betas
@@ -63,11 +65,11 @@ class FusedOptimizer(Optimizer):
 
     def step(self, gradients: list[torch.Tensor]) -> None:
         training, parameters = self._training, self._parameters
-        shared = {"lr": self._device_rate, "weight_decay": training.weight_decay, "maximize": False}
+        settings: dict[str, Any] = {"lr": self._device_rate, "weight_decay": training.weight_decay, "maximize": False}
         if self._squares:
             steps, (beta1, beta2) = [self._device_steps.add_(1)] * len(parameters), adam_betas(training)
-            own = {"beta1": beta1, "beta2": beta2, "eps": ADAM_EPSILON, "amsgrad": False}
-            torch._fused_adam_(parameters, gradients, self._means, self._squares, [], steps, **shared, **own)
+            settings |= {"beta1": beta1, "beta2": beta2, "eps": ADAM_EPSILON, "amsgrad": False}
+            torch._fused_adam_(parameters, gradients, self._means, self._squares, [], steps, **settings)
         else:
-            own = {"momentum": training.momentum, "dampening": 0.0, "nesterov": False, "is_first_step": False}
-            torch._fused_sgd_(parameters, gradients, self._means, **shared, **own)
+            settings |= {"momentum": training.momentum, "dampening": 0.0, "nesterov": False, "is_first_step": False}
+            torch._fused_sgd_(parameters, gradients, self._means, **settings)

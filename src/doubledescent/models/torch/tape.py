@@ -96,7 +96,8 @@ class _Tape(TorchDispatchMode):
             known = set(map(_memory, tensors))
             fresh = {place: each for place, each in enumerate(leaves(result)) if _memory(each) not in {*known, None}}
             # Aliases, since the code may later change a tensor's shape in place.
-            self._note(func, *map_leaves(_alias, (args, kwargs or {}, fresh)), torch.is_tensor(result))
+            args, kwargs, fresh = map_leaves(_alias, (args, kwargs or {}, fresh))
+            self._note(func, args, kwargs, fresh, torch.is_tensor(result))
         return result
 
     def _note(self, func: Any, args: Any, kwargs: Any, fresh: dict[int, torch.Tensor], single: bool) -> None:
