@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
+from doubledescent.analysis.threads import one_blas_thread
 from doubledescent.analysis.ties import distinct_rows
 from doubledescent.errors import InputError
 from doubledescent.models.family import Cell, Width
@@ -79,7 +80,8 @@ class _Planner:
         size_is_given = source.test_given or source.default_train_size or splitter.sampling.train_size
         if request.over != "samples" and not size_is_given:
             self._subsample()
-        self.capacity = forecast_capacity(experiment, probe, self.sizes)
+        with one_blas_thread():  # its matrices are small, and NumPy's and SciPy's pools would wait for each other
+            self.capacity = forecast_capacity(experiment, probe, self.sizes)
 
     def _subsample(self) -> None:
         rows, available, widest = self.reachable_rows, self.cell.samples, self.sizes.max_width
