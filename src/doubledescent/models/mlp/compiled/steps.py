@@ -1,15 +1,14 @@
-"""Training steps on a workspace: gather a batch, run forward, run backward, update.
+"""Run training steps: gather a batch, then carry out a program of operations on it."""
 
-Activations have one row per unit and one column per sample, so vectors run along the batch and a network of width 1
-wastes no lanes. A row of ones under each layer's inputs makes the bias an ordinary weight.
-"""
+from typing import Any, NamedTuple
 
-from typing import Any
-
-from numba import types
+import numpy as np
 
 from doubledescent.models.mlp.compiled import pointwise
-from doubledescent.models.mlp.compiled.products import BLEND, GATED, RELU, STORE, product, transpose
+from doubledescent.models.mlp.compiled.masks import mark_nonzero, transpose_mask
+from doubledescent.models.mlp.compiled.products import dense_product, sparse_product
+from doubledescent.models.mlp.compiled.tiles import BLEND, STORE
+from doubledescent.models.mlp.compiled.transposes import transpose
 from doubledescent.models.mlp.compiled.vectors import (
     FLUSH_SUBNORMALS,
     at,
@@ -22,141 +21,127 @@ from doubledescent.models.mlp.compiled.vectors import (
     zeros,
 )
 
-SQUARED, SOFTMAX, LOGISTIC = range(3)
+DENSE, SPARSE, TRANSPOSE, MARK, TRANSPOSE_MASK, FILL_ONES, TANH, TANH_SLOPE = range(8)
+SQUARED, SOFTMAX, LOGISTIC, MOMENTUM, ADAM = range(8, 13)
+EACH_SAMPLE = 0  # as a length, it stands for the number of samples at hand
+
+
+class Operation(NamedTuple):
+    """One kernel call. a, b, c and gate are offsets into the memory, and mask one into the masks.
+
+    The fields are named as in a product. Other kernels read a and write c, and a loss has its targets at b.
+    """
+
+    code: int
+    rows: int
+    columns: int = 1
+    depth: int = 1
+    a: int = 0
+    a_row: int = 0
+    a_step: int = 0
+    b: int = 0
+    b_step: int = 0
+    c: int = 0
+    c_row: int = 0
+    finish: int = STORE
+    gate: int = 0
+    mask: int = 0
+    mask_step: int = 0
+    ends_in_ones: int = 0
+    layer: int = 0
+
+
+OPERATION = np.dtype([(name, np.intp) for name in Operation._fields])
+# Gradients and the optimiser's averages follow the weights, each `gap` after the last. With no gap, plain SGD is
+# applied by the gradient's own product. The first `reusable` operations need no repeating once `gathered` is set.
+SETTINGS = np.dtype(
+    [(name, np.intp) for name in ("chunk", "table_width", "batch", "partial", "gap", "reusable", "gathered")]
+    + [(name, np.float64) for name in ("weight_decay", "beta1", "beta2", "beta1_power", "beta2_power")]
+)
 
 
 @kernel
-def _gather(memory: Any, settings: Any, table: Any, order: Any, samples: int) -> None:
-    """Copy the samples' rows of the table, and transpose them into the first layer's inputs and the targets."""
-    width, batch = settings.table_width, at(memory, settings.batch)
+def _gather(batch: Any, table: Any, width: int, order: Any, samples: int) -> None:
+    """Copy the samples' rows of the table, and add rows of zeros up to a whole vector of samples."""
     for sample in range(samples):
         row = at(table, order[sample] * width)
-        for j in range(0, width, lanes(memory)):
+        for j in range(0, width, lanes(batch)):
             store(batch, sample * width + j, load(row, j))
-    for j in range(samples * width, (samples + -samples % lanes(memory)) * width, lanes(memory)):
-        store(batch, j, zeros(memory))
-    transpose(samples, width, batch, width, at(memory, settings.columns), settings.stride)
+    for j in range(samples * width, (samples + -samples % lanes(batch)) * width, lanes(batch)):
+        store(batch, j, zeros(batch))
 
 
 @merged_kernel
-def _forward(memory: Any, settings: Any, layer: Any, samples: int) -> None:
-    stride, outputs = settings.stride, at(memory, layer.outputs)
-    product(
-        (layer.fan_out, samples, layer.fan_in + 1),
-        (at(memory, layer.weights), layer.output_step, layer.input_step),
-        (at(memory, layer.inputs), stride),
-        (outputs, stride),
-        (RELU if layer.hidden and not settings.tanh else STORE, outputs, 0.0, 0.0),
-    )
-    if layer.hidden and settings.tanh:
-        pointwise.apply_tanh(outputs, layer.fan_out * stride)
-
-
-@kernel
-def _loss(memory: Any, settings: Any, last: Any, samples: int, scale: float) -> float:
-    shape = (last.fan_out, samples, settings.stride)
-    outputs, deltas = at(memory, last.outputs), at(memory, last.deltas)
-    present = at(memory, settings.present)
-    targets = at(present, settings.stride)
-    if settings.loss == SQUARED:
-        return pointwise.squared_loss(shape, outputs, targets, present, deltas, scale)
-    if settings.loss == SOFTMAX:
-        return pointwise.softmax_loss(shape, outputs, targets, present, deltas, scale)
-    return pointwise.logistic_loss(shape, outputs, targets, present, deltas, scale)
-
-
-@merged_kernel
-def _backward(memory: Any, settings: Any, layer: Any, below: Any, samples: int) -> None:
-    """Carry the loss's gradient from this layer's outputs to those of the layer below."""
-    stride, inputs, deltas = settings.stride, at(memory, layer.inputs), at(memory, below.deltas)
-    product(
-        (layer.fan_in, samples, layer.fan_out),
-        (at(memory, layer.weights), layer.input_step, layer.output_step),
-        (at(memory, layer.deltas), stride),
-        (deltas, stride),
-        (STORE if settings.tanh else GATED, inputs, 0.0, 0.0),
-    )
-    if settings.tanh:
-        pointwise.apply_tanh_slope(deltas, inputs, layer.fan_in * stride)
-
-
-@merged_kernel
-def _weight_gradient(memory: Any, settings: Any, layer: Any, samples: int, into: int, ending: Any) -> None:
-    """Multiply the layer's deltas by its inputs, in whichever order its weights are stored."""
-    left, rows, right, columns = layer.deltas, layer.fan_out, layer.inputs, layer.fan_in + 1
-    if layer.input_step != 1:
-        left, rows, right, columns = right, columns, left, rows
-    row_step = max(layer.input_step, layer.output_step)
-    flipped, flipped_step = at(memory, settings.scratch), row_step
-    if right == settings.columns:
-        flipped, flipped_step = at(memory, settings.batch), settings.table_width
+def _multiply(memory: Any, masks: Any, settings: Any, op: Any, shape: Any, rate: float, first: bool) -> None:
+    finish, keep, scale = op.finish, 1 - rate * settings.weight_decay, -rate
+    if finish == BLEND and settings.gap:
+        finish, keep, scale = STORE if first else BLEND, 1.0, 1.0
+    left, right = (at(memory, op.a), op.a_row, op.a_step), (at(memory, op.b), op.b_step)
+    result, ending = (at(memory, op.c), op.c_row), (finish, at(memory, op.gate), keep, scale)
+    if op.code == DENSE:
+        dense_product(shape, left, right, result, ending)
     else:
-        transpose(columns, samples, at(memory, right), settings.stride, flipped, flipped_step)
-    product(
-        (rows, columns, samples),
-        (at(memory, left), settings.stride, types.intp(1)),
-        (flipped, flipped_step),
-        (at(memory, into), row_step),
-        ending,
-    )
+        skipping = (at(masks, op.mask), op.mask_step, at(memory, settings.partial), op.ends_in_ones)
+        sparse_product(shape, left, right, result, ending, skipping)
 
 
 @merged_kernel
-def _step(memory: Any, settings: Any, layers: Any, table: Any, order: Any, size: int, factor: float) -> float:
-    """One update from `size` rows, a cache-sized chunk at a time. Returns their summed loss."""
-    loss, depth = 0.0, len(layers)
-    for start in range(0, size, settings.chunk):
-        samples = min(settings.chunk, size - start)
-        if not settings.gathered:
-            _gather(memory, settings, table, at(order, start), samples)
-            settings.gathered = settings.one_batch
-        for number in range(depth):
-            _forward(memory, settings, layers[number], samples)
-        loss += _loss(memory, settings, layers[depth - 1], samples, 1 / size)
-        for number in range(depth - 1, -1, -1):
-            layer = layers[number]
-            if number:
-                _backward(memory, settings, layer, layers[number - 1], samples)
-            if settings.fused:
-                rate = layer.rate * factor
-                into, ending = layer.weights, (BLEND, memory, 1 - rate * settings.weight_decay, -rate)
-            else:
-                into, ending = layer.weights + settings.gap, (BLEND if start else STORE, memory, 1.0, 1.0)
-            _weight_gradient(memory, settings, layer, samples, into, ending)
-    if not settings.fused:
-        settings.beta1_power *= settings.beta1
-        settings.beta2_power *= settings.beta2
-        for number in range(depth):
-            layer = layers[number]
-            weights, rate = at(memory, layer.weights), layer.rate * factor
-            if settings.adam:
-                pointwise.adam_update(weights, layer.size, settings.gap, rate, settings)
-            else:
-                pointwise.momentum_update(weights, layer.size, settings.gap, rate, settings)
-    return loss
+def _apply(memory: Any, masks: Any, settings: Any, op: Any, samples: int, rate: float, start: int, size: int) -> float:
+    """Carry out one operation on the samples from `start` on, of a batch of `size`. Returns their loss, or 0."""
+    rows, columns, code = op.rows or samples, op.columns or samples, op.code
+    a, c = at(memory, op.a), at(memory, op.c)
+    if code <= SPARSE:
+        _multiply(memory, masks, settings, op, (rows, columns, op.depth or samples), rate, start == 0)
+    elif code == TRANSPOSE:
+        transpose(rows, columns, a, op.a_row, c, op.c_row)
+    elif code == MARK:
+        mark_nonzero(rows, columns, a, op.a_row, at(masks, op.c), op.c_row)
+    elif code == TRANSPOSE_MASK:
+        transpose_mask(rows, columns, at(masks, op.a), op.a_row, at(masks, op.c), op.c_row)
+    elif code == FILL_ONES:
+        for i in range(rows):
+            c[i * op.c_row] = 1
+    elif code == TANH:
+        pointwise.apply_tanh(c, rows * op.c_row)
+    elif code == TANH_SLOPE:
+        pointwise.apply_tanh_slope(c, a, rows * op.c_row)
+    elif code < MOMENTUM:
+        shape, present, targets = (rows, columns, op.c_row), at(memory, op.b), at(memory, op.b + op.c_row)
+        if code == SQUARED:
+            return pointwise.squared_loss(shape, a, targets, present, c, 1 / size)
+        if code == SOFTMAX:
+            return pointwise.softmax_loss(shape, a, targets, present, c, 1 / size)
+        return pointwise.logistic_loss(shape, a, targets, present, c, 1 / size)
+    elif start + samples == size:
+        if code == ADAM:
+            pointwise.adam_update(c, rows * op.c_row, settings.gap, rate, settings)
+        else:
+            pointwise.momentum_update(c, rows * op.c_row, settings.gap, rate, settings)
+    return 0.0
 
 
 def entry_point(sources: int) -> Any:
     """The one function that Python calls. It closes over `sources`, a checksum, to bring that into its cache key."""
 
-    def run_steps(
-        memory: Any,
-        settings: Any,
-        layers: Any,
-        table: Any,
-        orders: Any,
-        edges: Any,
-        factors: Any,
-        steps: Any,
-        losses: Any,
-    ) -> int:
+    def run_steps(workspace: Any, orders: Any, edges: Any, factors: Any, steps: Any, losses: Any) -> int:
         """Take steps[0] to steps[1], counted from the first of `orders`, and add their losses to their epochs'."""
         mode = swap_float_mode(-1, FLUSH_SUBNORMALS)
-        start, rows = at(memory, 0), at(table, 0)
+        memory, masks, table = at(workspace[0], 0), at(workspace[1], 0), at(workspace[2], 0)
+        settings, program, rates = workspace[3][0], workspace[4], workspace[5]
         for step in range(steps[0], steps[1]):
             epoch, batch = step // (len(edges) - 1), step % (len(edges) - 1)
             order, size = at(orders, epoch * orders.shape[1] + edges[batch]), edges[batch + 1] - edges[batch]
-            losses[epoch] += _step(start, settings[0], layers, rows, order, size, factors[epoch])
+            settings.beta1_power *= settings.beta1
+            settings.beta2_power *= settings.beta2
+            for start in range(0, size, settings.chunk):
+                samples = min(settings.chunk, size - start)
+                if not settings.gathered:
+                    _gather(at(memory, settings.batch), table, settings.table_width, at(order, start), samples)
+                for number in range(settings.reusable * settings.gathered, len(program)):
+                    op = program[number]
+                    rate = rates[op.layer] * factors[epoch]
+                    losses[epoch] += _apply(memory, masks, settings, op, samples, rate, start, size)
+                settings.gathered = settings.reusable > 0
         swap_float_mode(0, mode)
         return sources
 

@@ -1,0 +1,143 @@
+"""Plan a training step: the forward pass, the backward pass and the update, in their cheapest layout.
+
+Vectors along the samples waste no lanes on a narrow layer. Vectors along the units let a product skip the zeros of a
+ReLU. Every layout gives the same bits, so the choice is one of speed alone.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import product
+from typing import NamedTuple
+
+from doubledescent.models.mlp.compiled import steps
+from doubledescent.models.mlp.compiled.masks import WORD
+from doubledescent.models.mlp.compiled.products import PARTIAL_BYTES
+from doubledescent.models.mlp.compiled.program import SAMPLES, Matrix, Place, Program
+from doubledescent.models.mlp.compiled.tiles import BLEND, GATED, RELU, STORE
+
+_STATE_COPIES = {None: 0, steps.MOMENTUM: 2, steps.ADAM: 3}  # the gradient, and the optimiser's averages
+_UPDATE_CYCLES = {None: 0, steps.MOMENTUM: 2.5, steps.ADAM: 8.5}  # for a vector of weights
+
+
+@dataclass(frozen=True)
+class Step:
+    """What a step computes. `loss` and `update` are operation codes; no update is plain SGD inside the product."""
+
+    sizes: tuple[int, ...]
+    relu: bool
+    loss: int
+    update: int | None
+    samples: int
+    same_batch: bool
+    itemsize: int
+
+
+class Layout(NamedTuple):
+    """Which products run along the units, and which weights are stored along their layer's outputs."""
+
+    first_forward: bool
+    inner_products: bool
+    first_weights: bool
+    inner_weights: bool
+    last_weights: bool
+
+
+class Plan(Program):
+    """The program of a step. Axis l is the units that enter layer l, and the last axis is the outputs."""
+
+    def __init__(self, step: Step, layout: Layout) -> None:
+        super().__init__(step.itemsize)
+        self.step, self.layout, self.depth = step, layout, len(step.sizes) - 1
+        self.weights = [self._weights(layer) for layer in range(self.depth)]
+        self.reserve(5 * self.lanes)  # keeps a weight and its gradient off the same cache set
+        self.gap = 0 if step.update is None else self.floats
+        self.reserve(self.gap * _STATE_COPIES[step.update])
+        self.partial = self.reserve(PARTIAL_BYTES // step.itemsize)
+        self.activations, targets = self._batch()
+        self.reusable = len(self.operations) if step.same_batch else 0
+        self.cycles *= not step.same_batch
+        for layer in range(self.depth):
+            self.activations.append(self._forward(layer))
+        deltas = self._loss(targets)
+        for layer in reversed(range(self.depth)):
+            below = self._backward(layer, deltas) if layer else deltas
+            self._update(layer, deltas)
+            deltas = below
+        self.reserve(WORD)  # masks read past the last row
+
+    def weight_axis(self, layer: int) -> int:
+        """The axis along which the optimiser keeps this layer's weights."""
+        first, inner, last = self.layout[2:]
+        return layer + (first if layer == 0 else last if layer == self.depth - 1 else inner)
+
+    def _weights(self, layer: int) -> Matrix:
+        weights = Matrix({layer: self.step.sizes[layer] + 1, layer + 1: self.step.sizes[layer + 1]})
+        self.allot(weights, self.weight_axis(layer))
+        return weights
+
+    def _batch(self) -> tuple[list[Matrix], Place]:
+        """A row of the table is inputs, a 1 and targets. The 1 also tells the loss which samples are present."""
+        inputs, outputs, samples = self.step.sizes[0], self.step.sizes[-1], self.step.samples
+        features = Matrix({SAMPLES: samples, 0: inputs + 1}, ones=0)
+        self.batch = self.allot(features, 0, self.spaced(inputs + 1 + outputs))
+        if not self.layout.first_forward:
+            self.stored(features, SAMPLES)
+        targets = Matrix({SAMPLES: samples, 0: outputs + 1})
+        targets.places[0] = Place(self.batch.offset + inputs, self.batch.step)
+        return [features], self.stored(targets, SAMPLES)
+
+    def _forward(self, layer: int) -> Matrix:
+        units, hidden = layer + 1, layer < self.depth - 1
+        along = units if hidden and self.layout[min(layer, 1)] else SAMPLES
+        outputs = Matrix({SAMPLES: self.step.samples, units: self.step.sizes[units] + hidden}, ones=units)
+        self.allot(outputs, along)
+        relu = hidden and self.step.relu
+        self.multiply(outputs, (self.activations[layer], self.weights[layer]), along, finish=RELU if relu else STORE)
+        if relu:
+            outputs.pattern = outputs
+        elif hidden:
+            self.entrywise(steps.TANH, outputs, along)
+        if hidden:
+            self.fill_ones(outputs, along)
+        return outputs
+
+    def _loss(self, targets: Place) -> Matrix:
+        outputs = self.activations[-1]
+        deltas = Matrix(outputs.lengths)
+        self.allot(deltas, SAMPLES)
+        self.entrywise(self.step.loss, deltas, SAMPLES, a=outputs.places[SAMPLES].offset, b=targets.offset)
+        return deltas
+
+    def _backward(self, layer: int, deltas: Matrix) -> Matrix:
+        """Carry the loss's gradient from this layer's outputs to its inputs."""
+        inputs, along = self.activations[layer], layer if self.layout.inner_products else SAMPLES
+        gate = self.stored(inputs, along)
+        below = Matrix({SAMPLES: self.step.samples, layer: self.step.sizes[layer]}, pattern=inputs.pattern)
+        self.allot(below, along, gate.step)
+        finish = GATED if self.step.relu else STORE
+        self.multiply(below, (deltas, self.weights[layer]), along, finish=finish, gate=gate.offset)
+        if not self.step.relu:
+            self.entrywise(steps.TANH_SLOPE, below, along, a=gate.offset)
+        return below
+
+    def _update(self, layer: int, deltas: Matrix) -> None:
+        weights, along = self.weights[layer], self.weight_axis(layer)
+        offset, step = weights.places[along]
+        gradient = Matrix(weights.lengths, places={along: Place(offset + self.gap, step)})
+        self.multiply(gradient, (self.activations[layer], deltas), along, finish=BLEND, layer=layer)
+        if self.step.update is not None:
+            self.entrywise(self.step.update, weights, along, layer=layer)
+            vectors = weights.lengths[weights.other(along)] * step / self.lanes
+            self.cycles += _UPDATE_CYCLES[self.step.update] * vectors
+
+
+def layouts(depth: int) -> list[Layout]:
+    """All that differ for this many layers."""
+    either, neither = (False, True), (False,)
+    hidden, inner = either if depth > 1 else neither, either if depth > 2 else neither
+    return [Layout(*choices) for choices in product(hidden, hidden, either, inner, hidden)]
+
+
+@lru_cache(maxsize=256)
+def cheapest_plan(step: Step) -> Plan:
+    return min((Plan(step, layout) for layout in layouts(len(step.sizes) - 1)), key=lambda plan: plan.cycles)
