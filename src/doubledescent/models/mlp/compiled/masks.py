@@ -18,11 +18,15 @@ _WORDS = ir.VectorType(ir.IntType(WORD), WORD)
 @intrinsic
 def _nonzero_bits(typing: Any, source: Any) -> Any:
     """The mask of the WORD floats at this pointer. NaN counts as non-zero, so that a divergence is never skipped."""
-    floats = ir.VectorType(Vector(source.dtype).llvm.element, WORD)
+    vector = Vector(source.dtype)
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
-        values = builder.load(builder.bitcast(arguments[0], floats.as_pointer()), align=4)
-        return builder.bitcast(builder.fcmp_unordered("!=", values, floats(None)), ir.IntType(WORD))
+        word = ir.IntType(WORD)(0)
+        for first in map(word.type, range(0, WORD, vector.lanes)):
+            values = vector.load(builder, builder.gep(arguments[0], [first]))
+            bits = builder.bitcast(builder.fcmp_unordered("!=", values, vector.llvm(None)), ir.IntType(vector.lanes))
+            word = builder.or_(word, builder.shl(builder.zext(bits, word.type), first))
+        return word
 
     return types.uint64(source), emit
 

@@ -103,12 +103,12 @@ def sparse_product(shape: Any, left: Any, right: Any, result: Any, ending: Any, 
             width = (vectors - done + strips - 1) // strips
             k, corner, room = 0, top * c_row + done * lanes(c), width * lanes(c)
             while k < depth:
-                last = 4 * (depth - k) <= 5 * WORD
+                last = depth - k <= WORD + 8
                 terms, right_start = depth - k if last else WORD, at(b, k * b_step + done * lanes(c))
                 inputs = (height, terms, at(a, top * a_row + k * a_step), a_row, a_step, right_start, b_step)
                 target = (at(c, corner), c_row, finish) if last else (partial, room, finish * 0)
                 rest = (at(gate, corner), keep, scale, RESUME if k else FRESH, partial, room)
-                _sparse_strip(1, width, ones, inputs + target + rest + (at(mask, k // WORD * mask_step + top), mask_step))
+                _sparse_strip(1, width, ones, inputs + target + rest + (at(mask, k // WORD * mask_step + top),))
                 k += terms
             done += width
         top += height

@@ -25,11 +25,11 @@ BLEND = 3  # c = keep·c + scale·s
 # How a tile's sums start: at zero; at zero, while its entries of c are fetched from afar; or at the partial sums.
 FRESH, FETCH, RESUME = range(3)
 
-# A strip is `tiles` tiles of one shape, each below the last. Only a sparse one has the last two fields.
+# A strip is `tiles` tiles of one shape, each below the last. Only a sparse one has a mask.
 _Strip = namedtuple(
     "_Strip",
-    "tiles depth a a_row a_step b b_step c c_row finish gate keep scale start partial partial_row mask mask_step",
-    defaults=(None, None),
+    "tiles depth a a_row a_step b b_step c c_row finish gate keep scale start partial partial_row mask",
+    defaults=(None,),
 )
 
 
@@ -66,10 +66,10 @@ def _emit_set_bits(builder: ir.IRBuilder, word: ir.Value) -> Iterator[ir.Value]:
 
 
 class _TileEmitter:
-    """Writes the code of the tile whose first row is `top`."""
+    """Writes the code of the first tile of a strip."""
 
-    def __init__(self, builder: ir.IRBuilder, vector: Vector, strip: _Strip, tile: Tile, top: ir.Value) -> None:
-        self.builder, self.vector, self.strip, self.tile, self.top = builder, vector, strip, tile, top
+    def __init__(self, builder: ir.IRBuilder, vector: Vector, strip: _Strip, tile: Tile) -> None:
+        self.builder, self.vector, self.strip, self.tile = builder, vector, strip, tile
         places = np.ndindex(tile.rows, tile.vectors)
         self.sums = {place: cgutils.alloca_once_value(builder, vector.llvm(None)) for place in places}
 
@@ -85,20 +85,13 @@ class _TileEmitter:
                     address = builder.bitcast(self._entry(strip.c, strip.c_row, place), cgutils.voidptr_t)
                     builder.call(prefetch, [address, INT32(0), INT32(3), INT32(1)])
 
-    def add_all_terms(self) -> None:
-        with cgutils.for_range(self.builder, self.strip.depth) as loop:
-            self._add_term(self.strip.a, self.strip.b, loop.index)
+    def add_terms(self, first: ir.Value) -> None:
+        with cgutils.for_range(self.builder, self.strip.depth, start=first) as loop:
+            self._add_term(loop.index)
 
-    def add_masked_terms(self) -> None:
-        builder, strip, index = self.builder, self.strip, self.top.type
-        with cgutils.for_range_slice(builder, index(0), strip.depth, index(WORD)) as (first, number):
-            offset = builder.add(builder.mul(number, strip.mask_step), self.top)
-            word, beyond = builder.load(builder.gep(strip.mask, [offset])), builder.sub(first, strip.depth)
-            beyond = builder.add(beyond, index(WORD))
-            beyond = builder.select(builder.icmp_signed(">", beyond, index(0)), beyond, index(0))
-            a, b = self._skip(strip.a, first, strip.a_step), self._skip(strip.b, first, strip.b_step)
-            for term in _emit_set_bits(builder, builder.and_(word, builder.lshr(word.type(-1), beyond))):
-                self._add_term(a, b, term)
+    def add_marked_terms(self, word: ir.Value) -> None:
+        for term in _emit_set_bits(self.builder, word):
+            self._add_term(term)
 
     def finish(self) -> None:
         builder, vector, strip, zero = self.builder, self.vector, self.strip, self.vector.llvm(None)
@@ -108,18 +101,19 @@ class _TileEmitter:
                 if finish == RELU:
                     value = builder.select(builder.fcmp_ordered(">", zero, value), zero, value)
                 elif finish == GATED:
+                    # Compared as integers, which leaves the multipliers free.
                     gate = vector.load(builder, self._entry(strip.gate, strip.c_row, place))
-                    value = builder.select(builder.fcmp_ordered(">", gate, zero), value, zero)
+                    positive = builder.icmp_signed(">", builder.bitcast(gate, vector.whole), vector.whole(None))
+                    value = builder.select(positive, value, zero)
                 elif finish == BLEND:
                     kept = builder.fmul(vector.spread(builder, strip.keep), vector.load(builder, target))
                     value = vector.call(builder, "fmuladd", vector.spread(builder, strip.scale), value, kept)
                 vector.store(builder, target, value)
 
-    def _add_term(self, a: ir.Value, b: ir.Value, term: ir.Value) -> None:
-        """Add a[top + row, term]·b[term, column] to each sum. LLVM merges the repeated loads."""
+    def _add_term(self, term: ir.Value) -> None:
+        """Add a[row, term]·b[term, column] to each sum. LLVM merges the repeated loads."""
         builder, vector, strip = self.builder, self.vector, self.strip
-        a = self._skip(self._skip(a, self.top, strip.a_row), term, strip.a_step)
-        b = self._skip(b, term, strip.b_step)
+        a, b = self._skip(strip.a, term, strip.a_step), self._skip(strip.b, term, strip.b_step)
         for (row, column), slot in self.sums.items():
             left = vector.spread(builder, builder.load(self._skip(a, term.type(row), strip.a_row)))
             if self.tile.ends_in_ones and column == self.tile.vectors - 1:
@@ -129,8 +123,8 @@ class _TileEmitter:
                 builder.store(vector.call(builder, "fmuladd", left, right, builder.load(slot)), slot)
 
     def _entry(self, matrix: ir.Value, row_step: ir.Value, place: tuple[int, ...]) -> ir.Value:
-        row, column = map(self.top.type, (place[0], place[1] * self.vector.lanes))
-        return self.builder.gep(self._skip(self._skip(matrix, self.top, row_step), row, row_step), [column])
+        row, column = map(row_step.type, (place[0], place[1] * self.vector.lanes))
+        return self.builder.gep(self._skip(matrix, row, row_step), [column])
 
     def _skip(self, pointer: ir.Value, count: ir.Value, step: ir.Value) -> ir.Value:
         return self.builder.gep(pointer, [self.builder.mul(count, step)])
@@ -141,11 +135,26 @@ def _strip_function(module: ir.Module, kind: ir.FunctionType, vector: Vector, ti
     function = ir.Function(module, kind, module.get_unique_name(name))
     function.linkage = "internal"
     function.attributes.add("noinline")  # so that each shape has all the registers to itself
+    set.add(function.attributes, '"no-jump-tables"="true"')
     builder, strip = ir.IRBuilder(function.append_basic_block()), _Strip(*function.args)
+    index = strip.depth.type
+    row_steps = {"a": strip.a_row, "c": strip.c_row, "gate": strip.c_row, "partial": strip.partial_row}
+    slots = {name: cgutils.alloca_once_value(builder, getattr(strip, name)) for name in row_steps}
+    if strip.mask is not None:
+        marked = builder.select(builder.icmp_signed("<", strip.depth, index(WORD)), strip.depth, index(WORD))
+        valid = builder.lshr(index(-1), builder.sub(index(WORD), marked))
+        upcoming = cgutils.alloca_once_value(builder, builder.and_(builder.load(strip.mask), valid))
     with cgutils.for_range(builder, strip.tiles) as loop:
-        emitter = _TileEmitter(builder, vector, strip, tile, builder.mul(loop.index, loop.index.type(tile.rows)))
+        corners = {name: builder.load(slot) for name, slot in slots.items()}
+        for name, step in row_steps.items():
+            builder.store(builder.gep(corners[name], [builder.mul(step, index(tile.rows))]), slots[name])
+        emitter = _TileEmitter(builder, vector, strip._replace(**corners), tile)
         emitter.start()
-        emitter.add_all_terms() if strip.mask is None else emitter.add_masked_terms()
+        if strip.mask is not None:
+            word = builder.load(upcoming)
+            builder.store(builder.and_(builder.load(builder.gep(strip.mask, [builder.add(loop.index, index(1))])), valid), upcoming)
+            emitter.add_marked_terms(word)
+        emitter.add_terms(index(0 if strip.mask is None else WORD))
         emitter.finish()
     builder.ret_void()
     return function

@@ -43,6 +43,6 @@ def _transpose_square(typing: Any, source: Any, source_row: Any, target: Any, ta
 @kernel
 def transpose(rows: int, columns: int, source: Any, source_row: int, target: Any, target_row: int) -> None:
     """target[j, i] = source[i, j], with both sides rounded up to whole vectors."""
-    for i in range(0, rows, lanes(source)):
-        for j in range(0, columns, lanes(source)):
+    for j in range(0, columns, lanes(source)):
+        for i in range(0, rows, lanes(source)):
             _transpose_square(at(source, i * source_row + j), source_row, at(target, j * target_row + i), target_row)

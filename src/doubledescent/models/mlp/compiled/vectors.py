@@ -43,6 +43,11 @@ class Vector(types.Type):
     def llvm(self) -> ir.VectorType:
         return ir.VectorType(ir.FloatType() if self.dtype.bitwidth == 32 else ir.DoubleType(), self.lanes)
 
+    @property
+    def whole(self) -> ir.VectorType:
+        """The same bits as integers."""
+        return ir.VectorType(ir.IntType(self.dtype.bitwidth), self.lanes)
+
     def load(self, builder: ir.IRBuilder, pointer: ir.Value) -> ir.Value:
         return builder.load(builder.bitcast(pointer, self.llvm.as_pointer()), align=4)
 
@@ -114,7 +119,7 @@ def power_of_two(typing: Any, exponents: Any) -> Any:
     bias, mantissa = (127, 23) if bits == 32 else (1023, 52)
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
-        whole = ir.VectorType(ir.IntType(bits), exponents.lanes)
+        whole = exponents.whole
         # Adding 2^mantissa leaves the biased exponent in the lowest bits.
         low = builder.fadd(arguments[0], exponents.llvm([2.0**mantissa + bias] * exponents.lanes))
         shifted = builder.shl(builder.bitcast(low, whole), whole([mantissa] * exponents.lanes))
