@@ -10,24 +10,22 @@ from itertools import product
 from typing import NamedTuple
 
 from doubledescent.models.mlp.compiled import steps
+from doubledescent.models.mlp.compiled.finishes import COEFFICIENTS, GATED, RELU, SGD, STORE
 from doubledescent.models.mlp.compiled.masks import WORD
 from doubledescent.models.mlp.compiled.products import PARTIAL_BYTES
 from doubledescent.models.mlp.compiled.program import SAMPLES, Matrix, Place, Program
-from doubledescent.models.mlp.compiled.tiles import BLEND, GATED, RELU, STORE
-
-_STATE_COPIES = {None: 0, steps.MOMENTUM: 2, steps.ADAM: 3}  # the gradient, and the optimiser's averages
-_UPDATE_CYCLES = {None: 0, steps.MOMENTUM: 2.5, steps.ADAM: 8.5}  # for a vector of weights
 
 
 @dataclass(frozen=True)
 class Step:
-    """What a step computes. `loss` and `update` are operation codes; no update is plain SGD inside the product."""
+    """What a step computes. `loss` is an operation and `update` a finish. A batch goes `samples` rows at a time."""
 
     sizes: tuple[int, ...]
     relu: bool
     loss: int
-    update: int | None
+    update: int
     samples: int
+    chunked: bool
     same_batch: bool
     itemsize: int
 
@@ -49,9 +47,11 @@ class Plan(Program):
         super().__init__(step.itemsize)
         self.step, self.layout, self.depth = step, layout, len(step.sizes) - 1
         self.weights = [self._weights(layer) for layer in range(self.depth)]
-        self.reserve(5 * self.lanes)  # keeps a weight and its gradient off the same cache set
-        self.gap = 0 if step.update is None else self.floats
-        self.reserve(self.gap * _STATE_COPIES[step.update])
+        self.reserve(5 * WORD // 4)  # keeps a weight and its averages off the same cache set
+        self.gap, averages = self.reserve(0), step.update - SGD
+        self.carried = self.gap * (averages + 1)
+        self.reserve(self.gap * (averages + step.chunked))
+        self.coefficients = self.reserve(COEFFICIENTS)
         self.partial = self.reserve(PARTIAL_BYTES // step.itemsize)
         self.activations, targets = self._batch()
         self.reusable = len(self.operations) if step.same_batch else 0
@@ -113,22 +113,16 @@ class Plan(Program):
         inputs, along = self.activations[layer], layer if self.layout.inner_products else SAMPLES
         gate = self.stored(inputs, along)
         below = Matrix({SAMPLES: self.step.samples, layer: self.step.sizes[layer]}, pattern=inputs.pattern)
-        self.allot(below, along, gate.step)
-        finish = GATED if self.step.relu else STORE
-        self.multiply(below, (deltas, self.weights[layer]), along, finish=finish, gate=gate.offset)
+        beside, finish = gate.offset - self.allot(below, along, gate.step).offset, GATED if self.step.relu else STORE
+        self.multiply(below, (deltas, self.weights[layer]), along, finish=finish, beside=beside)
         if not self.step.relu:
             self.entrywise(steps.TANH_SLOPE, below, along, a=gate.offset)
         return below
 
     def _update(self, layer: int, deltas: Matrix) -> None:
-        weights, along = self.weights[layer], self.weight_axis(layer)
-        offset, step = weights.places[along]
-        gradient = Matrix(weights.lengths, places={along: Place(offset + self.gap, step)})
-        self.multiply(gradient, (self.activations[layer], deltas), along, finish=BLEND, layer=layer)
-        if self.step.update is not None:
-            self.entrywise(self.step.update, weights, along, layer=layer)
-            vectors = weights.lengths[weights.other(along)] * step / self.lanes
-            self.cycles += _UPDATE_CYCLES[self.step.update] * vectors
+        factors, beside = (self.activations[layer], deltas), self.gap * (self.step.update != SGD)
+        along, finish = self.weight_axis(layer), self.step.update
+        self.multiply(self.weights[layer], factors, along, finish=finish, beside=beside, layer=layer)
 
 
 def layouts(depth: int) -> list[Layout]:

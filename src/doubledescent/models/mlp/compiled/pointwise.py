@@ -1,4 +1,4 @@
-"""Activations, loss gradients and optimiser updates, a vector at a time.
+"""tanh and the losses' gradients, a vector at a time.
 
 Outputs and targets are stored with one row per output and one column per sample, `stride` apart. Each loss function
 turns the outputs into `scale` times the loss's gradient, in `deltas`. It returns the summed loss of the samples whose
@@ -16,12 +16,10 @@ from doubledescent.models.mlp.compiled.vectors import (
     load,
     nearest_whole,
     power_of_two,
-    sqrt,
     store,
     total,
     zeros,
 )
-from doubledescent.training import ADAM_EPSILON
 
 _LOG2_E = math.log2(math.e)
 _LN2_HIGH, _LN2_LOW = 0.693359375, -2.1219444005469057e-4  # n times the first is exact
@@ -101,30 +99,3 @@ def softmax_loss(shape: Any, outputs: Any, targets: Any, present: Any, deltas: A
             store(deltas, i, (load(deltas, i) * share - load(targets, i)) * scale)
         losses = losses + margin * load(present, j)
     return 1.0 * total(losses)
-
-
-@kernel
-def momentum_update(weights: Any, count: int, gap: int, rate: float, settings: Any) -> None:
-    """torch's SGD step. The gradients stand `gap` after the weights, and the velocities `gap` after those."""
-    decay, momentum = settings.weight_decay, settings.beta1
-    for i in range(0, count, lanes(weights)):
-        weight = load(weights, i)
-        velocity = load(weights, i + 2 * gap) * momentum + (load(weights, i + gap) + weight * decay)
-        store(weights, i + 2 * gap, velocity)
-        store(weights, i, weight - velocity * rate)
-
-
-@kernel
-def adam_update(weights: Any, count: int, gap: int, rate: float, settings: Any) -> None:
-    """torch's Adam step. The gradients and their two averages follow the weights, each `gap` after the last."""
-    decay, beta1, beta2 = settings.weight_decay, settings.beta1, settings.beta2
-    root = math.sqrt(1 - settings.beta2_power)
-    step, epsilon = rate * root / (1 - settings.beta1_power), ADAM_EPSILON * root
-    for i in range(0, count, lanes(weights)):
-        weight = load(weights, i)
-        gradient = load(weights, i + gap) + weight * decay
-        mean = load(weights, i + 2 * gap) * beta1 + gradient * (1 - beta1)
-        square = load(weights, i + 3 * gap) * beta2 + gradient * gradient * (1 - beta2)
-        store(weights, i + 2 * gap, mean)
-        store(weights, i + 3 * gap, square)
-        store(weights, i, weight - mean * step / (sqrt(square) + epsilon))

@@ -3,14 +3,15 @@
 BLAS spends longer packing a layer of a small network than multiplying it. Here nothing is packed.
 
 Both products finish c[i, j] with the sum Σₖ a[i·a_row + k·a_step]·b[k·b_step + j]. shape is (rows, columns, depth),
-left (a, a_row, a_step), right (b, b_step), result (c, c_row) and ending (finish, gate, keep, scale). Columns are
-rounded up to whole vectors. The gate is laid out like c.
+left (a, a_row, a_step), right (b, b_step), result (c, c_row) and ending (finish, beside, coefficients). If `earlier`
+is (1, pointer), the sums go on from those at the pointer, laid out like c. Columns are rounded up to whole vectors.
 """
 
 from typing import Any
 
+from doubledescent.models.mlp.compiled.finishes import SGD, STORE
 from doubledescent.models.mlp.compiled.masks import WORD
-from doubledescent.models.mlp.compiled.tiles import BLEND, FETCH, FRESH, RESUME, STORE, Tile, strip_runner
+from doubledescent.models.mlp.compiled.tiles import Tile, strip_runner
 from doubledescent.models.mlp.compiled.vectors import REGISTER_BYTES, at, lanes, merged_kernel
 
 # The most rows in a dense tile that is 1, 2 or 3 vectors wide. Twelve sums and their operands fill sixteen registers.
@@ -19,10 +20,11 @@ TALLEST = (8, 6, 4)
 SPARSE_WIDTHS = range(4, 14 if REGISTER_BYTES < 64 else 9)
 _NARROWEST, _WIDEST = SPARSE_WIDTHS[0], SPARSE_WIDTHS[-1]
 _WIDEST_WITH_ONES = min(9, _WIDEST)  # past this, one load in a term hardly counts
+_UNMASKED_TERMS = 8  # so few terms past the last whole word cost less than another pass
 
 # A large product goes in blocks of about this many rows and terms, whose right operand stays in the cache.
 _ROW_BLOCK, _DEPTH_BLOCK = 96, 160
-_CACHED_ENTRIES = 2**17
+_CACHED_ENTRIES = 2**15
 PARTIAL_BYTES = 2 * _ROW_BLOCK * _WIDEST * REGISTER_BYTES
 
 _dense_strip = strip_runner(
@@ -40,11 +42,10 @@ def _block_size(left: int, usual: int) -> int:
 
 
 @merged_kernel
-def _dense_block(shape: Any, left: Any, right: Any, result: Any, ending: Any, start: int) -> None:
-    """Cover one block of a product with tiles."""
+def _dense_block(shape: Any, left: Any, right: Any, result: Any, ending: Any, earlier: Any) -> None:
+    """Cover one block of a product with tiles. `ending` also says whether to fetch."""
     rows, columns, depth = shape
-    (a, a_row, a_step), (b, b_step), (c, c_row) = left, right, result
-    finish, gate, keep, scale = ending
+    (a, a_row, a_step), (b, b_step), (c, c_row), (resume, sums) = left, right, result, earlier
     vectors, done = (columns + lanes(c) - 1) // lanes(c), 0
     while done < vectors:
         # Tiles of few sums wait on each other's latency, so 4 vectors go as 2 + 2, and 9 rows as 3 + 3 + 3.
@@ -53,39 +54,38 @@ def _dense_block(shape: Any, left: Any, right: Any, result: Any, ending: Any, st
         while tiles:
             height = (rows - top + tiles - 1) // tiles
             count, corner = rows - top - (height - 1) * tiles, top * c_row + column
-            inputs = (count, depth, at(a, top * a_row), a_row, a_step, at(b, column), b_step)
-            outputs = (at(c, corner), c_row, finish, at(gate, corner), keep, scale, start, at(c, corner), c_row)
-            _dense_strip(height, width, 0, inputs + outputs)
+            factors = (count, depth, at(a, top * a_row), a_row, a_step, at(b, column), b_step)
+            target, start = (at(c, corner), c_row), (resume, at(sums, corner), c_row)
+            _dense_strip(height, width, 0, factors + target + ending + start)
             top, tiles = top + count * height, tiles - count
         done += width
 
 
 @merged_kernel
-def dense_product(shape: Any, left: Any, right: Any, result: Any, ending: Any) -> None:
+def dense_product(shape: Any, left: Any, right: Any, result: Any, ending: Any, earlier: Any) -> None:
     rows, columns, depth = shape
     (a, a_row, a_step), (b, b_step), (c, c_row) = left, right, result
-    finish, gate, keep, scale = ending
-    first = FETCH if rows * columns > _CACHED_ENTRIES else FRESH
-    top = 0
+    (finish, beside, coefficients), (resume, sums) = ending, earlier
+    top, fetch = 0, int(rows * columns > _CACHED_ENTRIES)
     while top < rows:
-        height, k = _block_size(rows - top, _ROW_BLOCK), 0
+        height, k, corner = _block_size(rows - top, _ROW_BLOCK), 0, top * c_row
         while k < depth:
-            # A blend leaves no room in c for partial sums.
-            terms = depth - k if finish == BLEND else _block_size(depth - k, _DEPTH_BLOCK)
+            # Weights leave no room in c for partial sums.
+            terms = depth - k if finish >= SGD else _block_size(depth - k, _DEPTH_BLOCK)
             _dense_block(
                 (height, columns, terms),
                 (at(a, top * a_row + k * a_step), a_row, a_step),
                 (at(b, k * b_step), b_step),
-                (at(c, top * c_row), c_row),
-                (finish if k + terms == depth else STORE, at(gate, top * c_row), keep, scale),
-                RESUME if k else first,
+                (at(c, corner), c_row),
+                (finish if k + terms == depth else STORE, beside, coefficients, fetch),
+                (resume + k, at(c if k else sums, corner)),
             )
             k += terms
         top += height
 
 
 @merged_kernel
-def sparse_product(shape: Any, left: Any, right: Any, result: Any, ending: Any, skipping: Any) -> None:
+def sparse_product(shape: Any, left: Any, right: Any, result: Any, ending: Any, earlier: Any, skipping: Any) -> None:
     """The same sums, without the terms in which a is zero. The result must be at least SPARSE_WIDTHS[0] vectors wide.
 
     skipping is (mask, mask_step, partial, ends_in_ones): the mask of a with its bits along k, PARTIAL_BYTES of room,
@@ -93,22 +93,24 @@ def sparse_product(shape: Any, left: Any, right: Any, result: Any, ending: Any, 
     """
     rows, columns, depth = shape
     (a, a_row, a_step), (b, b_step), (c, c_row) = left, right, result
-    finish, gate, keep, scale = ending
+    (finish, beside, coefficients), (resume, sums) = ending, earlier
     mask, mask_step, partial, ends_in_ones = skipping
-    vectors, top = (columns + lanes(c) - 1) // lanes(c), 0
+    vectors, top, fetch = (columns + lanes(c) - 1) // lanes(c), 0, int(rows * columns > _CACHED_ENTRIES)
     ones = ends_in_ones * (vectors <= _WIDEST_WITH_ONES)
     while top < rows:
         height, done = _block_size(rows - top, _ROW_BLOCK), 0
         for strips in range((vectors + _WIDEST - 1) // _WIDEST, 0, -1):
-            width = (vectors - done + strips - 1) // strips
-            k, corner, room = 0, top * c_row + done * lanes(c), width * lanes(c)
+            width, column = (vectors - done + strips - 1) // strips, done * lanes(c)
+            k, corner, room = 0, top * c_row + column, width * lanes(c)
             while k < depth:
-                last = depth - k <= WORD + 8
-                terms, right_start = depth - k if last else WORD, at(b, k * b_step + done * lanes(c))
-                inputs = (height, terms, at(a, top * a_row + k * a_step), a_row, a_step, right_start, b_step)
-                target = (at(c, corner), c_row, finish) if last else (partial, room, finish * 0)
-                rest = (at(gate, corner), keep, scale, RESUME if k else FRESH, partial, room)
-                _sparse_strip(1, width, ones, inputs + target + rest + (at(mask, k // WORD * mask_step + top),))
+                last = depth - k <= WORD + _UNMASKED_TERMS
+                terms, bits = depth - k if last else WORD, (at(mask, k // WORD * mask_step + top),)
+                first = (height, terms, at(a, top * a_row + k * a_step), a_row, a_step)
+                second = (at(b, k * b_step + column), b_step)
+                target = (at(c, corner) if last else partial, c_row if last else room)
+                end = (finish if last else STORE, beside, coefficients, fetch * last)
+                start = (resume + k, partial if k else at(sums, corner), room if k else c_row)
+                _sparse_strip(1, width, ones, first + second + target + end + start + bits)
                 k += terms
             done += width
         top += height

@@ -48,8 +48,10 @@ class Program:
         self.lanes, self._itemsize = REGISTER_BYTES // itemsize, itemsize
 
     def reserve(self, floats: int) -> int:
-        self.floats += floats
-        return self.floats - floats
+        """Room that starts on a cache line."""
+        start = self.floats + -self.floats % (64 // self._itemsize)
+        self.floats = start + floats
+        return start
 
     def padded(self, count: int) -> int:
         return count + -count % self.lanes

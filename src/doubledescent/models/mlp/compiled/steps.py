@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from doubledescent.models.mlp.compiled import pointwise
+from doubledescent.models.mlp.compiled.finishes import SGD, STORE, set_coefficients
 from doubledescent.models.mlp.compiled.masks import mark_nonzero, transpose_mask
 from doubledescent.models.mlp.compiled.products import dense_product, sparse_product
-from doubledescent.models.mlp.compiled.tiles import BLEND, STORE
 from doubledescent.models.mlp.compiled.transposes import transpose
 from doubledescent.models.mlp.compiled.vectors import (
     FLUSH_SUBNORMALS,
@@ -21,13 +21,12 @@ from doubledescent.models.mlp.compiled.vectors import (
     zeros,
 )
 
-DENSE, SPARSE, TRANSPOSE, MARK, TRANSPOSE_MASK, FILL_ONES, TANH, TANH_SLOPE = range(8)
-SQUARED, SOFTMAX, LOGISTIC, MOMENTUM, ADAM = range(8, 13)
+DENSE, SPARSE, TRANSPOSE, MARK, TRANSPOSE_MASK, FILL_ONES, TANH, TANH_SLOPE, SQUARED, SOFTMAX, LOGISTIC = range(11)
 EACH_SAMPLE = 0  # as a length, it stands for the number of samples at hand
 
 
 class Operation(NamedTuple):
-    """One kernel call. a, b, c and gate are offsets into the memory, and mask one into the masks.
+    """One kernel call. a, b and c are offsets into the memory, and mask one into the masks.
 
     The fields are named as in a product. Other kernels read a and write c, and a loss has its targets at b.
     """
@@ -44,7 +43,7 @@ class Operation(NamedTuple):
     c: int = 0
     c_row: int = 0
     finish: int = STORE
-    gate: int = 0
+    beside: int = 0
     mask: int = 0
     mask_step: int = 0
     ends_in_ones: int = 0
@@ -52,10 +51,11 @@ class Operation(NamedTuple):
 
 
 OPERATION = np.dtype([(name, np.intp) for name in Operation._fields])
-# Gradients and the optimiser's averages follow the weights, each `gap` after the last. With no gap, plain SGD is
-# applied by the gradient's own product. The first `reusable` operations need no repeating once `gathered` is set.
+# A batch goes through in chunks, and until the last its gradients wait `carried` entries after the weights.
+# The first `reusable` operations need no repeating once `gathered` is set.
+_COUNTS = ("chunk", "table_width", "batch", "partial", "coefficients", "carried", "reusable", "gathered")
 SETTINGS = np.dtype(
-    [(name, np.intp) for name in ("chunk", "table_width", "batch", "partial", "gap", "reusable", "gathered")]
+    [(name, np.intp) for name in _COUNTS]
     + [(name, np.float64) for name in ("weight_decay", "beta1", "beta2", "beta1_power", "beta2_power")]
 )
 
@@ -72,17 +72,20 @@ def _gather(batch: Any, table: Any, width: int, order: Any, samples: int) -> Non
 
 
 @merged_kernel
-def _multiply(memory: Any, masks: Any, settings: Any, op: Any, shape: Any, rate: float, first: bool) -> None:
-    finish, keep, scale = op.finish, 1 - rate * settings.weight_decay, -rate
-    if finish == BLEND and settings.gap:
-        finish, keep, scale = STORE if first else BLEND, 1.0, 1.0
+def _multiply(memory: Any, masks: Any, settings: Any, op: Any, shape: Any, rate: float, chunk: Any) -> None:
+    (first, last), finish, c, coefficients = chunk, op.finish, at(memory, op.c), at(memory, settings.coefficients)
+    earlier = (int(finish >= SGD and not first), at(c, settings.carried))
+    if finish >= SGD:
+        set_coefficients(coefficients, finish, rate, settings)
+        if not last:
+            finish, c = STORE, earlier[1]
     left, right = (at(memory, op.a), op.a_row, op.a_step), (at(memory, op.b), op.b_step)
-    result, ending = (at(memory, op.c), op.c_row), (finish, at(memory, op.gate), keep, scale)
+    result, ending = (c, op.c_row), (finish, op.beside, coefficients)
     if op.code == DENSE:
-        dense_product(shape, left, right, result, ending)
+        dense_product(shape, left, right, result, ending, earlier)
     else:
         skipping = (at(masks, op.mask), op.mask_step, at(memory, settings.partial), op.ends_in_ones)
-        sparse_product(shape, left, right, result, ending, skipping)
+        sparse_product(shape, left, right, result, ending, earlier, skipping)
 
 
 @merged_kernel
@@ -91,7 +94,8 @@ def _apply(memory: Any, masks: Any, settings: Any, op: Any, samples: int, rate: 
     rows, columns, code = op.rows or samples, op.columns or samples, op.code
     a, c = at(memory, op.a), at(memory, op.c)
     if code <= SPARSE:
-        _multiply(memory, masks, settings, op, (rows, columns, op.depth or samples), rate, start == 0)
+        chunk = start == 0, start + samples == size
+        _multiply(memory, masks, settings, op, (rows, columns, op.depth or samples), rate, chunk)
     elif code == TRANSPOSE:
         transpose(rows, columns, a, op.a_row, c, op.c_row)
     elif code == MARK:
@@ -105,18 +109,13 @@ def _apply(memory: Any, masks: Any, settings: Any, op: Any, samples: int, rate: 
         pointwise.apply_tanh(c, rows * op.c_row)
     elif code == TANH_SLOPE:
         pointwise.apply_tanh_slope(c, a, rows * op.c_row)
-    elif code < MOMENTUM:
+    else:
         shape, present, targets = (rows, columns, op.c_row), at(memory, op.b), at(memory, op.b + op.c_row)
         if code == SQUARED:
             return pointwise.squared_loss(shape, a, targets, present, c, 1 / size)
         if code == SOFTMAX:
             return pointwise.softmax_loss(shape, a, targets, present, c, 1 / size)
         return pointwise.logistic_loss(shape, a, targets, present, c, 1 / size)
-    elif start + samples == size:
-        if code == ADAM:
-            pointwise.adam_update(c, rows * op.c_row, settings.gap, rate, settings)
-        else:
-            pointwise.momentum_update(c, rows * op.c_row, settings.gap, rate, settings)
     return 0.0
 
 

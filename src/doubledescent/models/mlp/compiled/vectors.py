@@ -100,16 +100,9 @@ _define_lanewise(max, lambda builder, a, b: builder.select(builder.fcmp_ordered(
 _define_lanewise(min, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", b, a), b, a))
 
 
-def _unary(name: str) -> Any:
-    @intrinsic
-    def apply(typing: Any, vector: Any) -> Any:
-        return vector(vector), lambda context, builder, signature, arguments: vector.call(builder, name, *arguments)
-
-    return apply
-
-
-sqrt = _unary("sqrt")
-nearest_whole = _unary("rint")
+@intrinsic
+def nearest_whole(typing: Any, vector: Any) -> Any:
+    return vector(vector), lambda context, builder, signature, arguments: vector.call(builder, "rint", *arguments)
 
 
 @intrinsic

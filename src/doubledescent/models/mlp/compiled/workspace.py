@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from doubledescent.models.mlp.compiled import planning, steps
+from doubledescent.models.mlp.compiled import finishes, planning, steps
 from doubledescent.models.mlp.compiled.caching import compiled_steps
-from doubledescent.models.mlp.compiled.vectors import REGISTER_BYTES
 from doubledescent.models.mlp.network import Network
 from doubledescent.training import Training, adam_betas, layer_rates
 
 _LOSSES = {"mse": steps.SQUARED, "ce": steps.SOFTMAX, "bce": steps.LOGISTIC}
 _LARGEST_CHUNK = 256  # samples that go through the layers together
+_WHOLE_VECTORS = 16
 
 
 class Workspace:
@@ -42,19 +42,24 @@ class Workspace:
 
 
 def _step(network: Network, loss: str, training: Training, rows: int, largest: int) -> planning.Step:
-    itemsize, chunks = np.dtype(training.dtype).itemsize, -(-largest // _LARGEST_CHUNK)
-    samples = -(-largest // chunks)
-    if chunks > 1:
-        samples += -samples % (REGISTER_BYTES // itemsize)
-    update = steps.ADAM if training.optimizer == "adam" else steps.MOMENTUM if training.momentum or chunks > 1 else None
-    relu, same_batch = network.activation == "relu", largest == rows and chunks == 1
-    return planning.Step(network.sizes, relu, _LOSSES[loss], update, samples, same_batch, itemsize)
+    update = finishes.ADAM if training.optimizer == "adam" else finishes.MOMENTUM if training.momentum else finishes.SGD
+    chunks = -(-largest // _LARGEST_CHUNK)
+    return planning.Step(
+        sizes=network.sizes,
+        relu=network.activation == "relu",
+        loss=_LOSSES[loss],
+        update=update,
+        samples=largest if chunks == 1 else -(-largest // (chunks * _WHOLE_VECTORS)) * _WHOLE_VECTORS,
+        chunked=chunks > 1,
+        same_batch=largest == rows and chunks == 1,
+        itemsize=np.dtype(training.dtype).itemsize,
+    )
 
 
 def _settings(plan: planning.Plan, training: Training) -> np.ndarray:
     betas = adam_betas(training) if training.optimizer == "adam" else (training.momentum, 0)
-    places = plan.step.samples, plan.batch.step, plan.batch.offset, plan.partial, plan.gap, plan.reusable, False
-    return np.array([(*places, training.weight_decay, *betas, 1, 1)], steps.SETTINGS)
+    places = plan.step.samples, plan.batch.step, plan.batch.offset, plan.partial, plan.coefficients, plan.carried
+    return np.array([(*places, plan.reusable, False, training.weight_decay, *betas, 1, 1)], steps.SETTINGS)
 
 
 def _weight_view(memory: np.ndarray, plan: planning.Plan, layer: int) -> np.ndarray:
