@@ -8,7 +8,7 @@ from itertools import islice
 
 import numpy as np
 
-from doubledescent.data.rows import Split
+from doubledescent.data.rows import Rows, Split
 from doubledescent.losses import Loss
 from doubledescent.models.descent import (
     Attempt,
@@ -59,9 +59,8 @@ def _run(attempt: Attempt, network: Network, problem: Problem) -> None:
     together = max(1, _SCORED_AT_ONCE // max(len(network.parameters), scored_rows(split) * network.sizes[-1]))
     pending = deque(attempt.stops)
     while attempt.diverged_by is None and (reached := [(pending.popleft(), each) for each in islice(path, together)]):
-        # The finished model is scored in float64, as it predicts. On the way, the training precision is twice as fast.
-        precise = [each.astype(np.float64) if epoch == attempt.training.epochs else each for epoch, each in reached]
-        metrics = _score([replace(network, parameters=each) for each in precise], split, problem.loss)
+        networks = [replace(network, parameters=parameters) for _, parameters in reached]
+        metrics = _score(networks, reached[-1][0] == attempt.training.epochs, split, problem.loss)
         for place, (epoch, parameters) in enumerate(reached):
             found = {name: values[place] for name, values in metrics.items()}
             attempt.record(epoch, found, {"parameters": parameters}, split.encoder.target_scale)
@@ -69,6 +68,14 @@ def _run(attempt: Attempt, network: Network, problem: Problem) -> None:
         attempt.diverged_by = pending[0]
 
 
-def _score(networks: list[Network], split: Split, loss: Loss) -> dict[str, np.ndarray]:
+def _score(networks: list[Network], finished: bool, split: Split, loss: Loss) -> dict[str, np.ndarray]:
+    """A finished model, which is the last, is scored in float64 as it predicts. The others keep their own precision."""
+    from doubledescent.models.mlp.compiled.workspace import compiled_outputs
+
+    def outputs(rows: Rows) -> np.ndarray:
+        on_the_way = networks[: len(networks) - finished]
+        parts = [compiled_outputs(on_the_way, rows.X)] if on_the_way else []
+        return np.concatenate(parts + ([chunked_outputs(networks[-1], rows.X)[None]] if finished else []))
+
     with np.errstate(over="ignore", invalid="ignore"):
-        return score(lambda rows: np.stack([chunked_outputs(each, rows.X) for each in networks]), split, loss)
+        return score(outputs, split, loss)

@@ -43,11 +43,11 @@ def descend(
     cancelled: threading.Event | None = None,
 ) -> Iterator[np.ndarray]:
     """Yield the flat parameters after each of the epochs in `stops`. End early if an epoch's loss passes `limit`."""
-    from doubledescent.models.mlp.compiled.workspace import Workspace
+    from doubledescent.models.mlp.compiled.workspace import training_workspace
 
     edges, epoch = batches.edges, 0
-    largest = int(np.diff(edges).max())
-    workspace = Workspace(network, X, dense_targets(y, network.sizes[-1]), loss.name, batches.training, largest)
+    largest, targets = int(np.diff(edges).max()), dense_targets(y, network.sizes[-1])
+    workspace = training_workspace(network, X, targets, loss.name, batches.training, largest)
     steps_per_call = max(1, int(_WORK_PER_CALL / (largest * len(network.parameters))))
     for stop in stops:
         while epoch < stop:
@@ -68,9 +68,9 @@ def descend(
 
 
 def chunked_outputs(network: Network, X: np.ndarray) -> np.ndarray:
-    """(n, K) outputs in the parameters' own precision, from so few rows at a time that the layers stay in the cache."""
-    rows, dtype = max(512, 2**16 // max(network.sizes)), network.parameters.dtype
-    return np.concatenate([network.activations(X[start : start + rows], dtype)[-1] for start in range(0, len(X), rows)])
+    """(n, K) outputs, from so few rows at a time that the layers stay in the cache."""
+    rows = max(512, 2**16 // max(network.sizes))
+    return np.concatenate([network.outputs(X[start : start + rows]) for start in range(0, len(X), rows)])
 
 
 def sharpness(network: Network, X: np.ndarray, weights: np.ndarray, rates: np.ndarray) -> float:

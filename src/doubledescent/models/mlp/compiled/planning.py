@@ -4,7 +4,6 @@ Vectors along the samples waste no lanes on a narrow layer. Vectors along the un
 ReLU. Every layout gives the same bits, so the choice is one of speed alone.
 """
 
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
@@ -16,18 +15,17 @@ from doubledescent.models.mlp.compiled.products import PARTIAL_BYTES
 from doubledescent.models.mlp.compiled.program import SAMPLES, Matrix, Place, Program
 
 
-@dataclass(frozen=True)
-class Step:
-    """What a step computes. `loss` is an operation and `update` a finish. A batch goes `samples` rows at a time."""
+class Step(NamedTuple):
+    """What a step computes, `samples` rows at a time. With no loss, it writes the outputs in the targets' place."""
 
     sizes: tuple[int, ...]
     relu: bool
-    loss: int
-    update: int
     samples: int
-    chunked: bool
-    same_batch: bool
     itemsize: int
+    loss: int | None = None  # an operation
+    update: int = SGD  # a finish
+    chunked: bool = False  # a batch has more rows than `samples`
+    same_batch: bool = False  # every step takes the same rows
 
 
 class Layout(NamedTuple):
@@ -53,16 +51,16 @@ class Plan(Program):
         self.reserve(self.gap * (averages + step.chunked))
         self.coefficients = self.reserve(COEFFICIENTS)
         self.partial = self.reserve(PARTIAL_BYTES // step.itemsize)
-        self.activations, targets = self._batch()
+        self.activations = [self._features()]
+        targets = None if step.loss is None else self._targets()
         self.reusable = len(self.operations) if step.same_batch else 0
         self.cycles *= not step.same_batch
         for layer in range(self.depth):
             self.activations.append(self._forward(layer))
-        deltas = self._loss(targets)
-        for layer in reversed(range(self.depth)):
-            below = self._backward(layer, deltas) if layer else deltas
-            self._update(layer, deltas)
-            deltas = below
+        if step.loss is None or targets is None:
+            self.entrywise(steps.ANSWER, self.activations[-1], SAMPLES, a=step.sizes[0] + 1)
+        else:
+            self._learn(self._loss(step.loss, targets))
         self.reserve(WORD)  # masks read past the last row
 
     def weight_axis(self, layer: int) -> int:
@@ -75,16 +73,18 @@ class Plan(Program):
         self.allot(weights, self.weight_axis(layer))
         return weights
 
-    def _batch(self) -> tuple[list[Matrix], Place]:
-        """A row of the table is inputs, a 1 and targets. The 1 also tells the loss which samples are present."""
-        inputs, outputs, samples = self.step.sizes[0], self.step.sizes[-1], self.step.samples
-        features = Matrix({SAMPLES: samples, 0: inputs + 1}, ones=0)
+    def _features(self) -> Matrix:
+        inputs, outputs = self.step.sizes[0], self.step.sizes[-1]
+        features = Matrix({SAMPLES: self.step.samples, 0: inputs + 1}, ones=0)
         self.batch = self.allot(features, 0, self.spaced(inputs + 1 + outputs))
         if not self.layout.first_forward:
             self.stored(features, SAMPLES)
-        targets = Matrix({SAMPLES: samples, 0: outputs + 1})
-        targets.places[0] = Place(self.batch.offset + inputs, self.batch.step)
-        return [features], self.stored(targets, SAMPLES)
+        return features
+
+    def _targets(self) -> Place:
+        """The targets follow the features' 1, which tells the loss which samples are present."""
+        place = Place(self.batch.offset + self.step.sizes[0], self.batch.step)
+        return self.stored(Matrix({SAMPLES: self.step.samples, 0: self.step.sizes[-1] + 1}, places={0: place}), SAMPLES)
 
     def _forward(self, layer: int) -> Matrix:
         units, hidden = layer + 1, layer < self.depth - 1
@@ -101,12 +101,20 @@ class Plan(Program):
             self.fill_ones(outputs, along)
         return outputs
 
-    def _loss(self, targets: Place) -> Matrix:
+    def _loss(self, loss: int, targets: Place) -> Matrix:
         outputs = self.activations[-1]
         deltas = Matrix(outputs.lengths)
         self.allot(deltas, SAMPLES)
-        self.entrywise(self.step.loss, deltas, SAMPLES, a=outputs.places[SAMPLES].offset, b=targets.offset)
+        self.entrywise(loss, deltas, SAMPLES, a=outputs.places[SAMPLES].offset, b=targets.offset)
         return deltas
+
+    def _learn(self, deltas: Matrix) -> None:
+        for layer in reversed(range(self.depth)):
+            below = self._backward(layer, deltas) if layer else deltas  # while the weights are as they were
+            factors, beside = (self.activations[layer], deltas), self.gap * (self.step.update != SGD)
+            along, finish = self.weight_axis(layer), self.step.update
+            self.multiply(self.weights[layer], factors, along, finish=finish, beside=beside, layer=layer)
+            deltas = below
 
     def _backward(self, layer: int, deltas: Matrix) -> Matrix:
         """Carry the loss's gradient from this layer's outputs to its inputs."""
@@ -118,11 +126,6 @@ class Plan(Program):
         if not self.step.relu:
             self.entrywise(steps.TANH_SLOPE, below, along, a=gate.offset)
         return below
-
-    def _update(self, layer: int, deltas: Matrix) -> None:
-        factors, beside = (self.activations[layer], deltas), self.gap * (self.step.update != SGD)
-        along, finish = self.weight_axis(layer), self.step.update
-        self.multiply(self.weights[layer], factors, along, finish=finish, beside=beside, layer=layer)
 
 
 def layouts(depth: int) -> list[Layout]:

@@ -15,7 +15,8 @@ from doubledescent.models.mlp.compiled.steps import EACH_SAMPLE, Operation
 from doubledescent.models.mlp.compiled.vectors import REGISTER_BYTES
 
 SAMPLES = -1  # the axis of a batch; the others are numbered by layer
-_ACTIVE = 0.55  # the usual share of a ReLU layer's outputs that are not zero
+_ACTIVE = 0.52  # the usual share of a ReLU layer's outputs that are not zero
+_CACHE_BYTES = 2**18
 
 
 class Place(NamedTuple):
@@ -72,7 +73,7 @@ class Program:
             source, target = matrix.places[matrix.other(along)], self.allot(matrix, along)
             self._copy(steps.TRANSPOSE, matrix, matrix.other(along), source, target)
             rows, columns = map(self.padded, matrix.lengths.values())
-            self.cycles += 1.6 * rows * columns / self.lanes
+            self.cycles += (2.3 + self._spill(rows * columns)) * rows * columns / self.lanes
         return matrix.places[along]
 
     def multiply(self, result: Matrix, factors: tuple[Matrix, Matrix], along: int, **ending: int) -> None:
@@ -90,6 +91,8 @@ class Program:
         operation = Operation(steps.DENSE, *shape, a.offset, a_row, a_step, *b, *c, **ending)
         vectors, ones = ceil(columns / self.lanes), right.ones == along and columns % self.lanes == 1
         dense, sparse = _dense_cycles(rows, vectors, depth), _sparse_cycles(rows, vectors - ones / 2, depth)
+        if a_step != 1:  # every term takes its factor from another cache line
+            sparse *= 1.02 + self._spill(rows * depth) / 10
         if left.pattern is not None and vectors >= SPARSE_WIDTHS[0] and sparse < dense:
             mask = self._mask(left.pattern, summed)
             operation = operation._replace(code=steps.SPARSE, mask=mask.offset, mask_step=mask.step, ends_in_ones=ones)
@@ -120,6 +123,10 @@ class Program:
             self._copy(code, matrix, axis, source, matrix.masks[along])
             self.cycles += words * cycles
         return matrix.masks[along]
+
+    def _spill(self, floats: int) -> float:
+        """The extra cycles to read a vector of so large a matrix."""
+        return 2.5 if floats * self._itemsize > _CACHE_BYTES else 0.0
 
     def _copy(self, code: int, matrix: Matrix, along: int, source: Place, target: Place) -> None:
         places = {"a": source.offset, "a_row": source.step, "c": target.offset, "c_row": target.step}

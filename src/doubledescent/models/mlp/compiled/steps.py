@@ -21,7 +21,7 @@ from doubledescent.models.mlp.compiled.vectors import (
     zeros,
 )
 
-DENSE, SPARSE, TRANSPOSE, MARK, TRANSPOSE_MASK, FILL_ONES, TANH, TANH_SLOPE, SQUARED, SOFTMAX, LOGISTIC = range(11)
+DENSE, SPARSE, TRANSPOSE, MARK, TRANSPOSE_MASK, FILL_ONES, TANH, TANH_SLOPE, SQUARED, SOFTMAX, LOGISTIC, ANSWER = range(12)
 EACH_SAMPLE = 0  # as a length, it stands for the number of samples at hand
 
 
@@ -69,6 +69,14 @@ def _gather(batch: Any, table: Any, width: int, order: Any, samples: int) -> Non
             store(batch, sample * width + j, load(row, j))
     for j in range(samples * width, (samples + -samples % lanes(batch)) * width, lanes(batch)):
         store(batch, j, zeros(batch))
+
+
+@kernel
+def _answer(outputs: Any, op: Any, table: Any, width: int, order: Any, samples: int) -> None:
+    """Write the samples' outputs into their rows of the table, from column `op.a` on."""
+    for sample in range(samples):
+        for k in range(op.rows):
+            table[order[sample] * width + op.a + k] = outputs[k * op.c_row + sample]
 
 
 @merged_kernel
@@ -133,13 +141,16 @@ def entry_point(sources: int) -> Any:
             settings.beta1_power *= settings.beta1
             settings.beta2_power *= settings.beta2
             for start in range(0, size, settings.chunk):
-                samples = min(settings.chunk, size - start)
+                samples, rows = min(settings.chunk, size - start), at(order, start)
                 if not settings.gathered:
-                    _gather(at(memory, settings.batch), table, settings.table_width, at(order, start), samples)
+                    _gather(at(memory, settings.batch), table, settings.table_width, rows, samples)
                 for number in range(settings.reusable * settings.gathered, len(program)):
                     op = program[number]
-                    rate = rates[op.layer] * factors[epoch]
-                    losses[epoch] += _apply(memory, masks, settings, op, samples, rate, start, size)
+                    if op.code == ANSWER:
+                        _answer(at(memory, op.c), op, table, settings.table_width, rows, samples)
+                    else:
+                        rate = rates[op.layer] * factors[epoch]
+                        losses[epoch] += _apply(memory, masks, settings, op, samples, rate, start, size)
                 settings.gathered = settings.reusable > 0
         swap_float_mode(0, mode)
         return sources

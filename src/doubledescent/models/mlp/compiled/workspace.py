@@ -1,5 +1,7 @@
 """A network, its optimiser and its rows, laid out in memory as the plan of its steps says."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from doubledescent.models.mlp.compiled import finishes, planning, steps
@@ -9,26 +11,27 @@ from doubledescent.training import Training, adam_betas, layer_rates
 
 _LOSSES = {"mse": steps.SQUARED, "ce": steps.SOFTMAX, "bce": steps.LOGISTIC}
 _LARGEST_CHUNK = 256  # samples that go through the layers together
-_WHOLE_VECTORS = 16
+_EVEN_CHUNK = 16  # fills whole vectors on any processor
+_ROWS_AT_ONCE = 4096
 
 
 class Workspace:
-    """A network in training. `targets` is (n, K), one-hot for classes, and no batch has more than `largest` rows."""
+    """All that the compiled steps work on. A row of the table is a row of X, a 1, and room for its targets."""
 
-    def __init__(
-        self, network: Network, X: np.ndarray, targets: np.ndarray, loss: str, training: Training, largest: int
-    ) -> None:
-        plan = planning.cheapest_plan(_step(network, loss, training, len(X), largest))
-        memory = _aligned_zeros(plan.floats, training.dtype)
+    def __init__(self, step: planning.Step, X: np.ndarray, training: Training) -> None:
+        plan, inputs = planning.cheapest_plan(step), step.sizes[0]
+        memory, masks = _aligned_zeros(plan.floats, training.dtype), _aligned_zeros(plan.words, "uint64")
+        table = _aligned_zeros(len(X) * plan.batch.step, training.dtype).reshape(len(X), -1)
+        table[:, :inputs], table[:, inputs] = X.reshape(len(X), inputs), 1
+        self.targets = table[:, inputs + 1 :][:, : step.sizes[-1]]
         self._matrices = [_weight_view(memory, plan, layer) for layer in range(plan.depth)]
+        operations, rates = np.array(plan.operations, steps.OPERATION), layer_rates(training, plan.depth)
+        self._arrays = memory, masks, table, _settings(plan, training), operations, rates
+        self._run_steps = compiled_steps()
+
+    def load(self, network: Network) -> None:
         for matrix, (weight, bias) in zip(self._matrices, network.layers, strict=True):
             matrix[:, :-1], matrix[:, -1] = weight, bias
-        table, inputs = _aligned_zeros(len(X) * plan.batch.step, training.dtype).reshape(len(X), -1), network.sizes[0]
-        table[:, :inputs], table[:, inputs] = X.reshape(len(X), inputs), 1
-        table[:, inputs + 1 : inputs + 1 + network.sizes[-1]] = targets
-        masks, operations = _aligned_zeros(plan.words, "uint64"), np.array(plan.operations, steps.OPERATION)
-        self._arrays = memory, masks, table, _settings(plan, training), operations, layer_rates(training, plan.depth)
-        self._run_steps = compiled_steps()
 
     def run(self, orders: np.ndarray, edges: np.ndarray, factors: np.ndarray, span: range, losses: np.ndarray) -> None:
         """Take these steps, counted from the first of the epochs in `orders`. Each epoch's summed loss is added up."""
@@ -41,19 +44,39 @@ class Workspace:
         )
 
 
-def _step(network: Network, loss: str, training: Training, rows: int, largest: int) -> planning.Step:
+def training_workspace(
+    network: Network, X: np.ndarray, targets: np.ndarray, loss: str, training: Training, largest: int
+) -> Workspace:
+    """`targets` is (n, K), one-hot for classes, and no batch has more than `largest` rows."""
     update = finishes.ADAM if training.optimizer == "adam" else finishes.MOMENTUM if training.momentum else finishes.SGD
     chunks = -(-largest // _LARGEST_CHUNK)
-    return planning.Step(
-        sizes=network.sizes,
-        relu=network.activation == "relu",
-        loss=_LOSSES[loss],
-        update=update,
-        samples=largest if chunks == 1 else -(-largest // (chunks * _WHOLE_VECTORS)) * _WHOLE_VECTORS,
-        chunked=chunks > 1,
-        same_batch=largest == rows and chunks == 1,
-        itemsize=np.dtype(training.dtype).itemsize,
+    samples = largest if chunks == 1 else -(-largest // (chunks * _EVEN_CHUNK)) * _EVEN_CHUNK
+    step = _forward_step(network, samples, training)._replace(
+        loss=_LOSSES[loss], update=update, chunked=chunks > 1, same_batch=samples == len(X)
     )
+    workspace = Workspace(step, X, training)
+    workspace.targets[:] = targets
+    workspace.load(network)
+    return workspace
+
+
+def compiled_outputs(networks: Sequence[Network], X: np.ndarray) -> np.ndarray:
+    """(networks, n, K) outputs of networks of one shape, in their parameters' own precision."""
+    idle = Training(learning_rate=1, dtype=networks[0].parameters.dtype.name)
+    step, outputs = _forward_step(networks[0], 192, idle), np.empty((len(networks), len(X), networks[0].sizes[-1]))
+    for start in range(0, len(X), _ROWS_AT_ONCE):
+        rows = X[start : start + _ROWS_AT_ONCE]
+        workspace, order = Workspace(step, rows, idle), np.arange(len(rows), dtype=np.int32)[None]
+        order.flags.writeable = False  # as in training, or numba would compile again
+        for network, found in zip(networks, outputs, strict=True):
+            workspace.load(network)
+            workspace.run(order, np.array([0, len(rows)]), np.ones(1), range(1), np.zeros(1))
+            found[start : start + len(rows)] = workspace.targets
+    return outputs
+
+
+def _forward_step(network: Network, samples: int, training: Training) -> planning.Step:
+    return planning.Step(network.sizes, network.activation == "relu", samples, np.dtype(training.dtype).itemsize)
 
 
 def _settings(plan: planning.Plan, training: Training) -> np.ndarray:
