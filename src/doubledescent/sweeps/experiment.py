@@ -14,7 +14,7 @@ from doubledescent.losses import named_loss
 from doubledescent.models.family import Cell, Family, Problem
 
 # Raise this with any change to splits or trainers that alters an outcome, so that old cells are not mixed with new.
-_CELL_REVISION = 1
+_CELL_REVISION = 2
 _SPLIT_CACHE_BYTES = 500e6
 
 

@@ -44,6 +44,14 @@ def test_any_shape_follows_torch(case):
 
 
 @pytest.mark.parametrize("options", OPTIONS[:4], ids=str)
+@pytest.mark.parametrize("sizes", [(7, 68, 64), (56, 2, 8, 64, 13), (40, 130, 128, 3)], ids=str)
+def test_layers_near_a_multiple_of_64_follow_torch(sizes, options):
+    """Their rows are spaced further apart, and their masks end on a word."""
+    training = replace(BASE, epochs=4, batch_size=100, dtype="float32", **options)
+    assert largest_gap(sizes, "relu", "mse", 200, training) < 1e-4
+
+
+@pytest.mark.parametrize("options", OPTIONS[:4], ids=str)
 def test_a_batch_of_several_chunks_follows_torch(options):
     training = replace(BASE, epochs=8, batch_size=601, **options)
     assert largest_gap((5, 9, 4), "relu", "ce", 601, training) < 1e-10
@@ -72,7 +80,7 @@ def test_a_rate_that_diverges_is_an_error():
 @pytest.mark.parametrize("activation", ["relu", "tanh"])
 def test_sharpness_is_near_the_top_eigenvalue_of_the_dense_matrix(activation):
     network, (X, _) = Network.initial((5, 30, 20, 2), activation, 0), make_rows("mse", (5, 2), 12)
-    from doubledescent.models.torch.trainer import sharpness as module_sharpness
+    from doubledescent.models.torch.learner import sharpness as module_sharpness
 
     model, weights = network.to_torch(), np.linspace(0.02, 0.2, 12)
     blocks = torch.func.jacrev(lambda p: torch.func.functional_call(model, p, torch.tensor(X)))(

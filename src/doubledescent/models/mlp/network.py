@@ -6,7 +6,6 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from doubledescent.errors import import_extra
 
@@ -39,11 +38,11 @@ class Network:
             start = middle + out
         return layers
 
-    def activations(self, X: np.ndarray, dtype: DTypeLike = np.float64) -> list[np.ndarray]:
+    def activations(self, X: np.ndarray) -> list[np.ndarray]:
         """The input of every layer and then the outputs."""
-        values = [np.asarray(X, dtype=dtype).reshape(len(X), self.sizes[0])]
+        values = [np.asarray(X, dtype=np.float64).reshape(len(X), self.sizes[0])]
         for depth, (weight, bias) in enumerate(self.layers, start=2):
-            value = values[-1] @ weight.T.astype(dtype, copy=False)
+            value = values[-1] @ weight.T.astype(np.float64, copy=False)
             value += bias
             if depth < len(self.sizes):
                 value = value.clip(0, np.inf, out=value) if self.activation == "relu" else np.tanh(value, out=value)

@@ -29,12 +29,14 @@ class Step(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """Which products run along the units, and which weights are stored along their layer's outputs."""
+    """Which products run along the units, and which weights are stored along their layer's outputs.
+
+    `inner` is both, for the layers between the first and the last, and covers every backward product.
+    """
 
     first_forward: bool
-    inner_products: bool
+    inner: bool
     first_weights: bool
-    inner_weights: bool
     last_weights: bool
 
 
@@ -61,11 +63,12 @@ class Plan(Program):
             self.entrywise(steps.ANSWER, self.activations[-1], SAMPLES, a=step.sizes[0] + 1)
         else:
             self._learn(self._loss(step.loss, targets))
-        self.reserve(WORD)  # masks read past the last row
+        self.reserve(WORD)  # marking reads past the last row, and a sparse product one mask ahead
+        self.words += 1
 
     def weight_axis(self, layer: int) -> int:
         """The axis along which the optimiser keeps this layer's weights."""
-        first, inner, last = self.layout[2:]
+        _, inner, first, last = self.layout
         return layer + (first if layer == 0 else last if layer == self.depth - 1 else inner)
 
     def _weights(self, layer: int) -> Matrix:
@@ -88,7 +91,7 @@ class Plan(Program):
 
     def _forward(self, layer: int) -> Matrix:
         units, hidden = layer + 1, layer < self.depth - 1
-        along = units if hidden and self.layout[min(layer, 1)] else SAMPLES
+        along = units if hidden and (self.layout.inner if layer else self.layout.first_forward) else SAMPLES
         outputs = Matrix({SAMPLES: self.step.samples, units: self.step.sizes[units] + hidden}, ones=units)
         self.allot(outputs, along)
         relu = hidden and self.step.relu
@@ -118,7 +121,7 @@ class Plan(Program):
 
     def _backward(self, layer: int, deltas: Matrix) -> Matrix:
         """Carry the loss's gradient from this layer's outputs to its inputs."""
-        inputs, along = self.activations[layer], layer if self.layout.inner_products else SAMPLES
+        inputs, along = self.activations[layer], layer if self.layout.inner else SAMPLES
         gate = self.stored(inputs, along)
         below = Matrix({SAMPLES: self.step.samples, layer: self.step.sizes[layer]}, pattern=inputs.pattern)
         beside, finish = gate.offset - self.allot(below, along, gate.step).offset, GATED if self.step.relu else STORE
@@ -128,13 +131,14 @@ class Plan(Program):
         return below
 
 
-def layouts(depth: int) -> list[Layout]:
-    """All that differ for this many layers."""
-    either, neither = (False, True), (False,)
-    hidden, inner = either if depth > 1 else neither, either if depth > 2 else neither
-    return [Layout(*choices) for choices in product(hidden, hidden, either, inner, hidden)]
+def layouts(step: Step) -> list[Layout]:
+    """All that are worth a look. With no weights to update, those are stored as the forward pass reads them."""
+    either = (False, True)
+    if step.loss is None:
+        return [Layout(first, inner, first, False) for first, inner in product(either, repeat=2)]
+    return [Layout(*choices) for choices in product(either, repeat=4)]
 
 
 @lru_cache(maxsize=256)
 def cheapest_plan(step: Step) -> Plan:
-    return min((Plan(step, layout) for layout in layouts(len(step.sizes) - 1)), key=lambda plan: plan.cycles)
+    return min((Plan(step, layout) for layout in layouts(step)), key=lambda plan: plan.cycles)
