@@ -12,13 +12,13 @@ from typing import Any, TypeVar
 import pandas as pd
 
 import doubledescent as dd
+from doubledescent.analysis.threads import one_blas_thread
 from doubledescent.data.source import load_source
 from doubledescent.errors import InputError, StorageError, check_choice
 from doubledescent.files import atomic_path
 from doubledescent.resources import usable_cores
 from doubledescent.sweeps.experiment import digest
 from doubledescent.sweeps.progress import Progress
-from doubledescent.sweeps.workers import one_blas_thread
 
 T = TypeVar("T")
 IMAGE_SHAPES = {"mnist": (28, 28), "cifar10": (32, 32, 3)}
