@@ -1,15 +1,20 @@
 """Time jobs beside their peers, each contender in a fresh process so that its peak memory is its own."""
 
 import argparse
+import contextlib
 import fnmatch
 import importlib
 import json
 import pkgutil
 import platform
+import re
 import resource
 import subprocess
 import sys
 import time
+from pathlib import Path
+
+import psutil
 
 import benchmarks
 
@@ -34,8 +39,17 @@ def measure_here(topic, name, contender):
         start = time.perf_counter()
         reported = call()
         times.append(reported if type(reported) is float else time.perf_counter() - start)
-    peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
-    print(json.dumps({"seconds": min(times), "megabytes": peak / (1e6 if sys.platform == "darwin" else 1e3)}))
+    print(json.dumps({"seconds": min(times), "megabytes": peak_kilobytes() / 1e3}))
+
+
+def peak_kilobytes():
+    """Of the largest process. Workers that are still alive have reported nothing yet, so Linux is asked about them."""
+    unit = 1e3 if sys.platform == "darwin" else 1
+    peaks = [resource.getrusage(who).ru_maxrss / unit for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
+    for child in psutil.Process().children(recursive=True):
+        with contextlib.suppress(OSError):
+            peaks += map(int, re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{child.pid}/status").read_text()))
+    return max(peaks)
 
 
 def measure(topic, name, contender):

@@ -72,13 +72,13 @@ def samples_sweep(shape):
     return partial(sweep, values=sample_sizes(shape))
 
 
-def learning_curves(shape, tuned):
-    """Two draws of each size, in two processes unless the data is small. A tuned fit tries 15 penalties."""
+def learning_curves(shape, penalties):
+    """Two draws of each size, in two processes unless the data is small. `penalties` are scored by leave-one-out."""
     from sklearn.linear_model import Ridge, RidgeCV
     from sklearn.model_selection import ShuffleSplit, learning_curve
 
     (X, y), splits = regression(*shape), ShuffleSplit(2, test_size=0.2, random_state=0)
-    model = RidgeCV(np.logspace(-2, 5, 15)) if tuned else Ridge(1e-8)
+    model = Ridge(1e-8) if penalties is None else RidgeCV(penalties)
     curve = partial(learning_curve, model, X, y, cv=splits, n_jobs=2 if X.size > 1e5 else None)
     curve(train_sizes=[5, 6, 7, 8])  # starts its worker processes
     return partial(curve, train_sizes=sample_sizes(shape))
@@ -199,14 +199,17 @@ JOBS = [
         "forecast",
         "Tuned risk at 16 sample sizes",
         forecast,
-        {"learning_curve of RidgeCV": partial(learning_curves, tuned=True)},
+        {"learning_curve of RidgeCV": partial(learning_curves, penalties=np.logspace(-2, 5, 15))},
         [(250, 60, 1), (1500, 400, 1)],
     ),
     *shape_jobs(
         "samples-sweep",
-        "Least squares at 16 sample sizes, 2 seeds",
+        "Least squares with its leave-one-out loss at 16 sample sizes, 2 seeds",
         samples_sweep,
-        {"learning_curve of Ridge": partial(learning_curves, tuned=False)},
+        {
+            "learning_curve of Ridge, with no leave-one-out": partial(learning_curves, penalties=None),
+            "learning_curve of RidgeCV": partial(learning_curves, penalties=[1e-8]),
+        },
         [(250, 60, 1), (6000, 900, 1)],
     ),
     Job(

@@ -100,11 +100,11 @@ class NestedRidge:
     def _factor_narrow(self, penalty: float) -> tuple[np.ndarray, np.ndarray | None]:
         """L⁻¹ for the live columns Z of the narrow widths, or for none if they are dependent, and Z·L⁻ᵀ if needed."""
         live = self.live[: self._live_count(len(self.covariance))]
-        gram = np.tril(self.covariance.take(live, axis=0).take(live, axis=1))
-        inverse = _inverse_root(gram, penalty, lambda: self.centred.take(live, axis=1)) if live.size else None
+        gram = np.tril(_columns(self.covariance[live], live))
+        inverse = _inverse_root(gram, penalty, lambda: _columns(self.centred, live)) if live.size else None
         if inverse is None:
             return np.zeros((0, 0)), None
-        return inverse, lapack.triangular_product(self.centred.take(live, axis=1), inverse) if self.leaves_out else None
+        return inverse, lapack.triangular_product(_columns(self.centred, live), inverse) if self.leaves_out else None
 
     def _solve_wide(self, width: int, penalty: float) -> Solution | None:
         kernel, columns = self._lower_kernel(width), self.centred[:, :width]
@@ -117,6 +117,12 @@ class NestedRidge:
         inverse -= inverse.mean(axis=1, keepdims=True)
         dual = inverse.T @ (inverse @ self.whole.targets)
         return Solution((dual.T @ columns).T, dual / np.einsum("ij,ij->j", inverse, inverse)[:, None])
+
+
+def _columns(matrix: np.ndarray, rising: np.ndarray) -> np.ndarray:
+    """A C-ordered copy. Most often no column is skipped, and a slice is then several times as fast."""
+    gapless = not rising.size or rising[-1] == len(rising) - 1
+    return matrix[:, : len(rising)].copy() if gapless else matrix.take(rising, axis=1)
 
 
 def _inverse_root(lower: np.ndarray, penalty: float, source: Callable[[], np.ndarray]) -> np.ndarray | None:
