@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 
 from doubledescent.models.torch import building
 from doubledescent.models.torch.costs import SLOTS
@@ -68,7 +69,8 @@ class Stacked:
 
     def _call(self, inputs: torch.Tensor, *tensors: Any) -> torch.Tensor:
         self._lodge(tensors)
-        return building.call(self.module, inputs, self._outputs)
+        with _PlainLinear():
+            return building.call(self.module, inputs, self._outputs)
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         """(SLOTS, n, K) outputs of (SLOTS, n, ...) inputs, detached."""
@@ -80,6 +82,15 @@ class Stacked:
         """The gradients of one module after another, given those of the last outputs."""
         stacks = [stack.unbind() for stack in _gradients(vars(self).pop("_result"), self._trainable, deltas)]
         return [stack[slot] for slot in self.slots for stack in stacks]
+
+
+class _PlainLinear(TorchFunctionMode):
+    """Under `vmap`, torch multiplies a bias and its gradient by 1, which makes up a fifth of a small MLP's kernels."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.nn.functional.linear and len(args) == 3 and args[2] is not None and args[0].ndim == 2:
+            return func(*args[:2]) + args[2]
+        return func(*args, **(kwargs or {}))
 
 
 Team = Single | Stacked
