@@ -73,9 +73,9 @@ class _StripWriter:
             self._start()
             if word is not None:
                 for term in _set_bits(self.builder, word):
-                    self._add_term(term)
-            with cgutils.for_range(self.builder, self.strip.depth, self.index(0 if word is None else WORD)) as loop:
-                self._add_term(loop.index)
+                    self._add_term(*self._factors(term))
+            for a, b in self._terms_from(self.index(0 if word is None else WORD)):
+                self._add_term(a, b)
             self._finish()
         self.builder.ret_void()
 
@@ -113,10 +113,27 @@ class _StripWriter:
                     address = builder.bitcast(self._entry(matrix, strip.c_row, *place), cgutils.voidptr_t)
                     builder.call(prefetch, [address, INT32(0), INT32(3), INT32(1)])
 
-    def _add_term(self, term: ir.Value) -> None:
-        """Add a[row, term]·b[term, column] to each sum. LLVM merges the repeated loads."""
+    def _factors(self, term: ir.Value) -> tuple[ir.Value, ir.Value]:
+        return self._skip(self.strip.a, term, self.strip.a_step), self._skip(self.strip.b, term, self.strip.b_step)
+
+    def _terms_from(self, first: ir.Value) -> Iterator[tuple[ir.Value, ir.Value]]:
+        """A loop over the terms' factors. It ends on a pointer, since LLVM unrolls a counted loop until it spills."""
+        builder, strip = self.builder, self.strip
+        with builder.if_then(builder.icmp_signed("<", first, strip.depth)):
+            slots, (_, end) = list(map(self._variable, self._factors(first))), self._factors(strip.depth)
+            body, done = builder.append_basic_block(), builder.append_basic_block()
+            builder.branch(body)
+            builder.position_at_end(body)
+            a, b = map(builder.load, slots)
+            yield a, b
+            builder.store(builder.gep(a, [strip.a_step]), slots[0])
+            builder.store(b := builder.gep(b, [strip.b_step]), slots[1])
+            builder.cbranch(builder.icmp_unsigned("!=", b, end), body, done)
+            builder.position_at_end(done)
+
+    def _add_term(self, a: ir.Value, b: ir.Value) -> None:
+        """Add a[row]·b[column] to each sum. LLVM merges the repeated loads."""
         builder, vector, strip = self.builder, self.vector, self.strip
-        a, b = self._skip(strip.a, term, strip.a_step), self._skip(strip.b, term, strip.b_step)
         for (row, column), slot in self.sums.items():
             left = vector.spread(builder, builder.load(self._entry(a, strip.a_row, row, 0)))
             if self.tile.ends_in_ones and column == self.tile.vectors - 1:
