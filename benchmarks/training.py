@@ -65,7 +65,8 @@ PEERS = {
 
 def job(name, description, grid, all_peers=False):
     chosen = list(PEERS) if all_peers else list(PEERS)[:2]
-    return Job(name, description, partial(sweep, grid), {peer: partial(PEERS[peer], grid) for peer in chosen})
+    peers = {peer: partial(PEERS[peer], grid) for peer in chosen}
+    return Job(name, description, partial(sweep, grid), peers, repeats=3)
 
 
 SMALL = "MNIST-1D, 200 rows, 4 widths from 7 to 130, 5 seeds"

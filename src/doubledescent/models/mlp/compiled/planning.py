@@ -9,10 +9,12 @@ from itertools import product
 from typing import NamedTuple
 
 from doubledescent.models.mlp.compiled import steps
-from doubledescent.models.mlp.compiled.finishes import COEFFICIENTS, GATED, RELU, SGD, STORE
+from doubledescent.models.mlp.compiled.finishes import ADAM, COEFFICIENTS, GATED, MOMENTUM, RELU, SGD, STORE
 from doubledescent.models.mlp.compiled.masks import WORD
 from doubledescent.models.mlp.compiled.products import PARTIAL_BYTES
 from doubledescent.models.mlp.compiled.program import SAMPLES, Matrix, Place, Program
+
+_AVERAGES = {SGD: 0, MOMENTUM: 1, ADAM: 2}
 
 
 class Step(NamedTuple):
@@ -47,24 +49,26 @@ class Plan(Program):
         super().__init__(step.itemsize)
         self.step, self.layout, self.depth = step, layout, len(step.sizes) - 1
         self.weights = [self._weights(layer) for layer in range(self.depth)]
-        self.reserve(5 * WORD // 4)  # keeps a weight and its averages off the same cache set
-        self.gap, averages = self.reserve(0), step.update - SGD
+        self.reserve(80)  # keeps a weight and its averages off the same cache set
+        # The optimiser's averages, and then the gradients of earlier chunks, follow the weights `gap` apart.
+        self.gap, averages = self.reserve(0), _AVERAGES[step.update]
         self.carried = self.gap * (averages + 1)
         self.reserve(self.gap * (averages + step.chunked))
         self.coefficients = self.reserve(COEFFICIENTS)
         self.partial = self.reserve(PARTIAL_BYTES // step.itemsize)
         self.activations = [self._features()]
         targets = None if step.loss is None else self._targets()
-        self.reusable = len(self.operations) if step.same_batch else 0
-        self.cycles *= not step.same_batch
+        self.reusable = 0
+        if step.same_batch:  # all that is done so far is done once
+            self.reusable, self.cycles = len(self.operations), 0.0
         for layer in range(self.depth):
             self.activations.append(self._forward(layer))
         if step.loss is None or targets is None:
             self.entrywise(steps.ANSWER, self.activations[-1], SAMPLES, a=step.sizes[0] + 1)
         else:
             self._learn(self._loss(step.loss, targets))
-        self.reserve(WORD)  # marking reads past the last row, and a sparse product one mask ahead
-        self.words += 1
+        self.reserve(WORD)  # marking reads past the last row
+        self.words += 1  # a sparse product reads one mask ahead
 
     def weight_axis(self, layer: int) -> int:
         """The axis along which the optimiser keeps this layer's weights."""

@@ -21,9 +21,9 @@ from doubledescent.models.mlp.compiled.vectors import (
     zeros,
 )
 
-DENSE, SPARSE, TRANSPOSE, MARK, TRANSPOSE_MASK, FILL_ONES, TANH, TANH_SLOPE, SQUARED, SOFTMAX, LOGISTIC, ANSWER = range(
-    12
-)
+DENSE, SPARSE, TRANSPOSE, MARK, TRANSPOSE_MASK, FILL_ONES, TANH, TANH_SLOPE = range(8)
+SQUARED, SOFTMAX, LOGISTIC = range(8, 11)
+ANSWER = 11
 EACH_SAMPLE = 0  # as a length, it stands for the number of samples at hand
 
 
