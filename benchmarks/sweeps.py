@@ -105,31 +105,28 @@ def digits_and(name):
     return svm.SVC() if name == "SVC" else getattr(ensemble, name)(), *load_digits(return_X_y=True)
 
 
-def cluster():
-    """A worker process per core, on this machine."""
+def on_cluster(contender, *sweep):
+    """With a worker process per core on this machine, which are stopped before the interpreter begins to exit."""
     from distributed import Client
 
-    return Client(threads_per_worker=1, host="127.0.0.1", dashboard_address=None)
+    with Client(threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as client:
+        call = contender(*sweep, client)
+        return min(seconds_of(call), seconds_of(call))
 
 
-def our_curve(name, over, values, on_cluster=False):
+def our_curve(name, over, values, client=None):
     import doubledescent as dd
 
     estimator, X, y = digits_and(name)
-    call = partial(dd.sweep, (X, y), scheduler=cluster() if on_cluster else None, scale=False, progress=False)
+    call = partial(dd.sweep, (X, y), scheduler=client, scale=False, progress=False)
     call(model=digits_and("RandomForestClassifier")[0], values=SIZES[:3]).verdict  # noqa: B018 (starts the processes)
     return lambda: call(model=estimator, over=over, values=values).verdict
 
 
-def their_curve(name, over, values, on_cluster=False):
-    from joblib import parallel_config
+def their_curve(name, over, values):
     from sklearn.model_selection import learning_curve, validation_curve
 
     estimator, X, y = digits_and(name)
-    if on_cluster:
-        cluster()
-        parallel_config("dask")
-        estimator.set_params(n_jobs=1)  # or each tree would be a task too
     options = {"scoring": "accuracy" if name == "SVC" else "neg_log_loss", "n_jobs": -1}
     learning_curve(estimator, X, y, train_sizes=[100], **options)  # likewise
     if over == "samples":
@@ -137,10 +134,32 @@ def their_curve(name, over, values, on_cluster=False):
     return partial(validation_curve, estimator, X, y, param_name=over, param_range=values, **options)
 
 
-def estimator_job(name, description, *sweep, on_cluster=False):
-    peer = "learning_curve" if "samples" in sweep else "validation_curve"
-    peers = {f"{peer} on {'Dask' if on_cluster else 'all cores'}": partial(their_curve, *sweep, on_cluster)}
-    return Job(name, f"{description}, on digits, 5 folds", partial(our_curve, *sweep, on_cluster), peers)
+def their_tasks(name, over, values, client):
+    """A task per fit, which is several times as fast as validation_curve on joblib's Dask back end."""
+    from sklearn.base import clone
+    from sklearn.model_selection import StratifiedKFold, cross_validate
+
+    estimator, X, y = digits_and(name)
+    fit = partial(cross_validate, scoring="neg_log_loss", return_train_score=True)
+    rows = client.scatter([X, y], broadcast=True)
+
+    def call(values=values):
+        models = [clone(estimator).set_params(**{over: value}) for value in values]
+        folds = list(StratifiedKFold().split(X, y))
+        client.gather([client.submit(fit, model, *rows, cv=[fold], pure=False) for model in models for fold in folds])
+
+    call(values[:1])
+    return call
+
+
+def estimator_job(name, description, *sweep):
+    peers = {f"{'learning' if 'samples' in sweep else 'validation'}_curve on all cores": partial(their_curve, *sweep)}
+    return Job(name, f"{description}, on digits, 5 folds", partial(our_curve, *sweep), peers)
+
+
+def cluster_job(name, description, *sweep):
+    peers = {"a Dask task per fit": lambda: partial(on_cluster, their_tasks, *sweep)}
+    return Job(name, f"{description}, on digits, 5 folds", lambda: partial(on_cluster, our_curve, *sweep), peers)
 
 
 def finished(action):
@@ -202,11 +221,10 @@ JOBS = [
         *("RandomForestClassifier", "n_estimators", [1, 5, 10, 20, 40, 60, 80, 100]),
     ),
     estimator_job("estimator-parameter", "An SVC at 5 values of C", "SVC", "C", [0.1, 0.3, 1, 3, 10]),
-    estimator_job(
+    cluster_job(
         "estimator-cluster",
         "Extra trees at 4 depths, on a local Dask cluster",
         *("ExtraTreesClassifier", "max_depth", [2, 4, 8, 16]),
-        on_cluster=True,
     ),
     Job("run-load", "`dd.load` and the verdict of a run of 200 models", partial(finished, "load"), {}, repeats=3),
     Job("run-resume", "Sweeping into that run again, with its report", partial(finished, "resume"), {}),

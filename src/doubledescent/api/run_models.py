@@ -32,7 +32,7 @@ from doubledescent.sweeps.workers import LocalWorkers
 
 _NO_VALIDATION = (
     "This run has no validation losses to choose a model on, and test rows never choose. To get some it needs its "
-    "data, {}. Sweep into its folder again, which trains nothing, and call best_model() on the result."
+    "data, which {}. Sweep into its folder again, which trains nothing, and call best_model() on the result."
 )
 
 
@@ -79,7 +79,10 @@ class RunModels:
         rows, experiment = rows[rows["status"] == "ok"], self.experiment or self._reopened()
         cells = {row["cell"]: self._cell_of(row) for _, row in rows.drop_duplicates("cell").iterrows()}
         if any(experiment.cell_key(cell) != key for key, cell in cells.items()):
-            raise InputError(_NO_VALIDATION.format("and its model as it was swept"))
+            raise InputError(
+                "model=, or the release of a library, is not what this run was trained with, so best_model() cannot "
+                "validate it. Pass the model that was swept, or sweep again."
+            )
         with Progress(self.progress) as bars:
             runner = Runner(experiment, Store(), LocalWorkers(experiment, self.workers or usable_cores()), bars)
             return rows.assign(selection_loss=carved_losses(runner, rows["cell"], rows["checkpoint"]))
@@ -88,11 +91,11 @@ class RunModels:
         """The sweep's experiment, from the files or the named set that it read."""
         setting = self.record.setting
         if setting.origin is None:
-            raise InputError(_NO_VALIDATION.format("which the folder does not hold"))
+            raise InputError(_NO_VALIDATION.format("the folder does not hold"))
         try:
             source = load_source(**setting.origin)
         except (InputError, TypeError) as error:
-            raise InputError(_NO_VALIDATION.format(f"which cannot be read ({str(error).rstrip('.')})")) from error
+            raise InputError(_NO_VALIDATION.format(f"cannot be read ({str(error).rstrip('.')})")) from error
         if source.fingerprint != setting.fingerprint:
             raise InputError(
                 f"{setting.data} has changed since the sweep, so best_model() cannot validate on it. "

@@ -17,7 +17,7 @@ from doubledescent.errors import InputError
 # Plain help, since Rich's takes longer to import than all the rest of --help.
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for command in (sweep, curve, diagnose, report, reproduce):
-    app.command()(command)
+    app.command(short_help=command.__doc__)(command)  # whole, where Click would cut it short
 _UsageError: Any = typer.BadParameter.__base__  # of every mistake in the options; Typer exports only this subclass
 
 

@@ -128,7 +128,7 @@ def _ends_with_sums(frame: pd.DataFrame) -> bool:
 
     def is_sum(last: float, above: np.ndarray) -> bool:
         finite = np.isfinite(above)
-        return math.isclose(last, above.sum(where=finite), rel_tol=1e-5) and np.count_nonzero(above[finite]) > 5
+        return math.isclose(last, above.sum(where=finite), rel_tol=1e-5) and int(np.count_nonzero(above[finite])) > 5
 
     if len(frame) < 10:
         return False
