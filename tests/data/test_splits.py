@@ -189,3 +189,16 @@ def test_given_test_rows_that_share_groups_are_reported():
 def test_bad_sampling_is_refused(sampling, options, message):
     with pytest.raises(InputError, match=message):
         splitter(rows(50), Sampling(**sampling), **options)
+
+
+@pytest.mark.parametrize("leave_one_out", [False, True])
+def test_an_outline_has_the_sizes_and_shapes_of_its_split(leave_one_out):
+    generator = np.random.default_rng(0)
+    table = pd.DataFrame({"a": generator.normal(size=60), "b": generator.choice(list("pqrstuv"), 60)})
+    splitter = Splitter(load_source((table, generator.normal(size=(60, 2)))), Sampling(leave_one_out=leave_one_out))
+
+    def shapes(split):
+        return [rows and (rows.X.shape, rows.y.shape) for rows in (split.train, split.validation, split.test)]
+
+    for which in [(0, 40, False), (1, 5, False), (7, 33, True)]:
+        assert shapes(splitter.outline(splitter.split(0, 6), *which)) == shapes(splitter.split(*which))

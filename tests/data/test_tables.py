@@ -202,3 +202,10 @@ def test_a_header_that_numpy_writes_as_a_comment(tmp_path):
     np.savetxt(tmp_path / "log.csv", numbers, delimiter=",", header="Made today\nage,income")
     read = load_source(tmp_path / "log.csv", target="age", task="regression")
     np.testing.assert_allclose(np.column_stack([read.targets, read.features]), numbers)
+
+
+def test_a_table_large_enough_for_threads_keeps_every_value_in_its_column(tmp_path):
+    rows = "".join(f"{row},25;-{row},5;{row}\n" for row in range(70_000))
+    table = read_table(saved(tmp_path, f"a;b;c\n{rows}\n1.000,5;;7\n"))
+    expected = np.arange(70_000)[:, None] * [1, -1, 1] + [0.25, -0.5, 0]
+    np.testing.assert_array_equal(table, [*expected, [1000.5, np.nan, 7]])
