@@ -207,12 +207,14 @@ JOBS = [
         "MNIST-1D, width 48, 5 sizes from 50 to 800 rows, 4 seeds, 1,000 epochs",
         partial(along, "samples", SAMPLES),
         {JAX: partial(jax_on, SAMPLES)},
+        repeats=2,
     ),
     Job(
         "epochs-axis",
         "MNIST-1D, width 48, 800 rows, 4 seeds, 1,000 epochs, scored at log-spaced epochs",
         partial(along, "epochs"),
         {JAX: partial(jax_on, [ONE_WIDTH.rows])},
+        repeats=2,
     ),
     estimator_job("estimator-sweep", "A random forest at 6 sample sizes", "RandomForestClassifier", "samples", SIZES),
     estimator_job(
