@@ -11,6 +11,7 @@ from .api.run import load as load
 from .api.step_sizes import layer_step_sizes as layer_step_sizes
 from .api.sweeping import sweep as sweep
 from .errors import InputError as InputError
+from .models.linear.family import LinearFamily as LinearFamily
 from .models.mlp.family import MLP as MLP
 from .models.torch.cnn import CNN as CNN
 from .remedies.early_stopping import EarlyStopping as EarlyStopping

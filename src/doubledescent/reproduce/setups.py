@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 import doubledescent as dd
-from doubledescent.models.linear.family import LinearFamily
 from doubledescent.reproduce.lab import Lab
 
 Setup = Callable[[Lab], "dd.Run"]
@@ -17,7 +16,7 @@ CLASSES = 10
 # The paper's 0.5 goes with torch's MSELoss, which is 2/K times our squared loss.
 SQUARED_RATE, CROSS_ENTROPY_RATE = 0.1, 0.5
 NOISE_STD = 0.5
-IN_ORDER = LinearFamily(shuffle=False)  # "linear" would keep the columns in a random order
+IN_ORDER = dd.LinearFamily(shuffle=False)  # "linear" would keep the columns in a random order
 
 
 def squared_loss(lab: Lab, name: str, *, training: dict[str, Any] | None = None, **changes: Any) -> "dd.Run":
