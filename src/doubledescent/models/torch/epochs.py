@@ -42,9 +42,8 @@ def descend(learners: Sequence[Learner], route: str, between_steps: Callable[[],
                     for _ in range(count):
                         loop.epoch(between_steps)
             else:
-                with loop.drawing():
-                    clean = runs_cleanly(partial(loop.epoch, between_steps), loop.team.module, loop.device)
-                graph, turn = (loop.replay(), loop.most_epochs) if clean else (None, 1)
+                clean, graph = loop.first_epoch(between_steps)
+                turn = loop.most_epochs if clean else 1
             yield
             for learner, losses in zip(learners, loop.losses(count), strict=True):
                 attempt = learner.attempt
@@ -91,12 +90,40 @@ class _Loop:
         fits = self.device.type == "cpu" or (self.device.type == "cuda" and steps <= _MOST_CAPTURED)
         return fits and (epochs - 1) * steps >= _FEWEST_REPLAYED
 
-    def replay(self) -> Callable[[], None] | None:
-        """On CUDA, a graph that takes the place of `epoch`. On the CPU, `epoch` takes its steps from a tape."""
-        if self.device.type == "cuda":
-            return captured(partial(self.epoch, lambda: None), self._generator)
-        self._step = Taped(self._step, [buffer for each in self._learners for buffer in each.module.buffers()])
-        return None
+    def first_epoch(self, between_steps: Callable[[], None]) -> tuple[bool, Callable[[], None] | None]:
+        """Train for one epoch. Returns whether it ran cleanly, and on CUDA a graph that can take the place of `epoch`.
+
+        On the CPU, `epoch` itself then takes its steps from a tape.
+        """
+        before = self._saved() if self.device.type == "cuda" else None
+        with self.drawing():
+            clean = runs_cleanly(partial(self.epoch, between_steps), self.team.module, self.device)
+        if clean and before is None:
+            self._step = Taped(self._step, [each for each in self.team.tensors if not each.requires_grad])
+        return clean, self._checked_graph(before) if clean and before else None
+
+    def _checked_graph(self, before: list[torch.Tensor]) -> Callable[[], None] | None:
+        """The graph must repeat the epoch that led from `before` to now, as nearly as atomic sums allow."""
+        after, graph = self._saved(), captured(partial(self.epoch, lambda: None), self._generator)
+        if graph:
+            self._restore(before)
+            graph()
+            found, expected = (torch.cat([t.flatten().double() for t in each[:-1]]) for each in (self._saved(), after))
+            graph = graph if torch.allclose(found, expected, rtol=1e-4, atol=1e-7) else None
+        self._restore(after)
+        return graph
+
+    def _changing(self) -> list[torch.Tensor]:
+        kept = [tensor for optimizer, _ in self._optimizers for tensor in optimizer.state]
+        return [each.detach() for each in (*self.team.tensors, *kept, self._losses, self._place)]
+
+    def _saved(self) -> list[torch.Tensor]:
+        return [*(each.clone() for each in self._changing()), self._generator.get_state()]
+
+    def _restore(self, saved: list[torch.Tensor]) -> None:
+        for tensor, values in zip(self._changing(), saved, strict=False):
+            tensor.copy_(values)
+        self._generator.set_state(saved[-1])
 
     def load(self, start: int, stop: int) -> int:
         """Get ready for some of these epochs, all at one rate, and say for how many."""

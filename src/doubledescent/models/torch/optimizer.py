@@ -19,6 +19,7 @@ class Optimizer:
         self._means = [torch.zeros_like(each) for each in parameters if adam or training.momentum]
         self._squares = [torch.zeros_like(each) for each in parameters if adam]
         self._steps = 0
+        self.state = [*self._means, *self._squares]  # the tensors that a step changes, beside the parameters
 
     def scale_rate(self, factor: float) -> None:
         """Take the next steps at `factor` times the full rate."""
@@ -59,6 +60,7 @@ class FusedOptimizer(Optimizer):
         self._device_rate, self._device_steps = (
             torch.full((), value, dtype=torch.float32, device=parameters[0].device) for value in (rate, 0)
         )
+        self.state.append(self._device_steps)
 
     def scale_rate(self, factor: float) -> None:
         self._device_rate.fill_(self._full_rate * factor)

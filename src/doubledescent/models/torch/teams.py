@@ -22,6 +22,7 @@ class Single:
 
     def __init__(self, module: torch.nn.Module, outputs: int) -> None:
         self.module, self._outputs, self._trainable = module, outputs, building.trainable(module)
+        self.tensors = _tensors(module)
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         """(1, n, K) outputs of (1, n, ...) inputs, detached."""
@@ -44,8 +45,8 @@ class Stacked:
         self.slots, self._outputs = tuple(slots), outputs
         self.owners = tuple(self.slots.index(slot) if slot in slots else 0 for slot in range(SLOTS))
         self.module = building.copy_module(modules[0])  # whose code runs
-        self._stacks = [self._stack(same) for same in zip(*map(_tensors, modules), strict=True)]
-        self._trainable = [stack for stack in self._stacks if stack.requires_grad]
+        self.tensors = [self._stack(same) for same in zip(*map(_tensors, modules), strict=True)]
+        self._trainable = [stack for stack in self.tensors if stack.requires_grad]
         self._own = _tensors(self.module)
         places = {id(tensor): place for place, tensor in enumerate(self._own)}
         # What torch.func.functional_call works out on every call, at the cost of a fifth of a step.
@@ -74,7 +75,7 @@ class Stacked:
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         """(SLOTS, n, K) outputs of (SLOTS, n, ...) inputs, detached."""
-        self._result = torch.vmap(self._call)(inputs, *self._stacks)
+        self._result = torch.vmap(self._call)(inputs, *self.tensors)
         self._lodge(self._own)
         return self._result.detach().contiguous()
 
