@@ -58,11 +58,16 @@ def measure(topic, name, contender):
     return json.loads(output.splitlines()[-1])
 
 
+def ratio(peer, ours):
+    times = peer["seconds"] / ours["seconds"]
+    return format(times, ".1f" if times >= 0.2 else ".1g")
+
+
 def table_row(topic, job):
     ours = measure(topic, job.name, OURS)
     peers = {peer: measure(topic, job.name, peer) for peer in job.peers}
     described = [
-        f"{peer} {found['seconds']:.3g} s, {found['megabytes']:.0f} MB (**{found['seconds'] / ours['seconds']:.1f}x**)"
+        f"{peer} {found['seconds']:.3g} s, {found['megabytes']:.0f} MB (**{ratio(found, ours)}x**)"
         for peer, found in sorted(peers.items(), key=lambda item: item[1]["seconds"])
     ]
     cells = [f"`{job.name}`", job.description, f"{ours['seconds']:.3g} s, {ours['megabytes']:.0f} MB"]
