@@ -1,9 +1,8 @@
 """A stand-in for a CUDA device. It computes on the CPU, and refuses the mixing of devices that CUDA refuses.
 
-It shows nothing about CUDA's kernels or graphs, their rounding or their speed.
+It shows nothing about CUDA's kernels, their rounding or their speed.
 """
 
-import warnings
 from contextlib import contextmanager, nullcontext
 from unittest import mock
 
@@ -14,7 +13,6 @@ from torch import Tensor
 from torch._C import _functorch
 from torch.overrides import TorchFunctionMode
 
-from doubledescent.models.torch import epochs
 from doubledescent.models.torch.precision import leaves, map_leaves
 
 GPU = torch.device("cuda", 0)
@@ -65,12 +63,8 @@ def _moved(tensor, *args, copy=False, **kwargs):
 
 
 class _Devices(TorchFunctionMode):
-    sync_mode = 0
-
     def __torch_function__(self, func, types, args=(), kwargs=None):
         kwargs, name = dict(kwargs or {}), func.__name__
-        if self.sync_mode and name in ("cpu", "item", "tolist", "__bool__", "__float__") and _on_gpu(args[0]):
-            warnings.warn("called a synchronizing CUDA operation", stacklevel=1)
         if func in (Tensor.to, Tensor.cpu, Tensor.cuda):
             return _moved(*args, **kwargs) if name == "to" else _moved(args[0], name)
         if kwargs.get("device") is not None:
@@ -93,15 +87,6 @@ class _Devices(TorchFunctionMode):
         return result
 
 
-def _captured(work, generator):
-    def replay():
-        torch.set_rng_state(generator.get_state())
-        work()
-        generator.set_state(torch.get_rng_state())
-
-    return replay
-
-
 @contextmanager
 def pretend_gpu(free_bytes=2**33):
     """The device shares the CPU's random stream, so that both give the same numbers."""
@@ -114,11 +99,7 @@ def pretend_gpu(free_bytes=2**33):
             mem_get_info=lambda device: (free_bytes, free_bytes),
             memory_reserved=lambda device: 0,
             memory_allocated=lambda device: 0,
-            get_sync_debug_mode=lambda: devices.sync_mode,
-            set_sync_debug_mode=lambda mode: setattr(devices, "sync_mode", mode),
-            **dict.fromkeys(("Stream", "stream", "device", "synchronize", "empty_cache"), lambda *_: nullcontext()),
         ),
-        mock.patch.object(epochs, "captured", _captured),
         mock.patch.object(torch, "Generator", type("Generator", (), {"__new__": lambda *_, **__: generator()})),
         devices,
     ):

@@ -14,7 +14,7 @@ import doubledescent as dd
 from doubledescent.cli.main import main
 from doubledescent.errors import TooLargeError
 from doubledescent.models.torch.family import TorchFamily
-from tests.models.torch.pretend_gpu import GPU, gpu, needs_cuda, only_on_cuda, pretend_gpu
+from tests.models.torch.pretend_gpu import GPU, gpu, needs_cuda, only_on_cuda
 from tests.models.torch.replay_cases import AWKWARD, REPLAYABLE
 from tests.models.training_cases import BASE, OPTIONS, assert_same, make_cell, make_problem, make_rows, train_one
 from tests.sweep_cases import blobs, cell_files, quick_sweep
@@ -57,12 +57,11 @@ def test_a_sweep_gives_what_the_cpu_gives_and_resumes_and_loads(name, tmp_path, 
 
 
 @pytest.mark.parametrize("name", only_on_cuda([*REPLAYABLE, "recurrent dropout", "skipped layer"], "dropout"))
-def test_models_that_share_the_gpu_equal_models_alone(name):
+def test_models_trained_together_equal_models_alone(name):
     family = TorchFamily((REPLAYABLE | AWKWARD)[name], "cuda")
     training = dd.Training(epochs=12, batch_size=7, optimizer="adam")
     cells = [make_cell(width, training, seed, checkpoints=(2, 12)) for width in (2, 4) for seed in range(2)]
     with gpu():
-        assert all(family.seconds(cell, CLASSES) for cell in cells) and family.batches(cells) == [cells]
         together = list(family.train(cells, CLASSES))
         assert_same(together[1], train_one(family, cells[1], CLASSES))
         unwatched = train_one(family, replace(cells[3], checkpoints=()), CLASSES)
@@ -76,7 +75,7 @@ def test_a_fixed_sweep_repeats_and_leaves_global_state_alone(name, monkeypatch, 
         backends = torch.backends
         flags = backends.cudnn.benchmark, backends.cudnn.deterministic, backends.cuda.matmul.allow_tf32
         generators = torch.cuda.get_rng_state().numpy(), torch.get_rng_state().numpy(), random.getstate()
-        return flags, generators, torch.cuda.get_sync_debug_mode(), torch.cuda.current_stream().stream_id
+        return flags, generators
 
     monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
     before = state()
@@ -121,12 +120,3 @@ def test_a_model_function_may_return_its_module_on_the_gpu():
 def test_training_beyond_the_gpus_memory_is_refused_at_once():
     with gpu(), pytest.raises(TooLargeError, match="width 200000 on cuda needs"):
         quick_sweep(model=dd.MLP(depth=2), values=[200_000], device="cuda")
-
-
-def test_teams_share_a_gpu_only_as_far_as_its_memory_goes():
-    family = dd.MLP().on("cuda")
-    cells = [make_cell(width, SHORT, seed) for width in range(100, 120) for seed in range(2)]
-    for free, sizes in ((2**33, {20}), (10**5, {2})):
-        with pretend_gpu(free):
-            assert all(family.seconds(cell, CLASSES) for cell in cells)
-            assert set(map(len, family.batches(cells))) == sizes

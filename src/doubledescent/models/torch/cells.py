@@ -1,4 +1,4 @@
-"""Send teams of torch cells to the trainer and the process that suit them."""
+"""Send a team of torch cells to the trainer and the process that suit it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -33,17 +33,14 @@ class _Member:
     fingerprint: str
 
 
-def train_teams(
-    builder: Builder, device: str | None, teams: Sequence[tuple[str, dict[Cell, Profile]]], problem: Problem
+def train_team(
+    builder: Builder, device: str | None, route: str, cells: dict[Cell, Profile], problem: Problem
 ) -> list[Outcome]:
-    """The outcomes, team after team. A team is a route and cells whose epochs and batch size are set."""
-    if teams[0][0] == "compiled":
-        return [_train_compiled(builder, *pair, problem) for _, cells in teams for pair in cells.items()]
-    members = [
-        (route, [_Member(cell, problem.split(cell), problem.shape(cell), cells[cell].fingerprint) for cell in cells])
-        for route, cells in teams
-    ]
-    work = partial(_build_and_train, builder, device, members, problem.loss)
+    """The cells' epochs and batch size must be set."""
+    if route == "compiled":
+        return [_train_compiled(builder, *pair, problem) for pair in cells.items()]
+    members = [_Member(cell, problem.split(cell), problem.shape(cell), cells[cell].fingerprint) for cell in cells]
+    work = partial(_build_and_train, builder, device, route, members, problem.loss)
     return run_alone(work, problem.cancelled, __name__)
 
 
@@ -63,20 +60,20 @@ def _train_compiled(builder: Builder, cell: Cell, profile: Profile, problem: Pro
 def _build_and_train(
     builder: Builder,
     device: str | None,
-    teams: Sequence[tuple[str, Sequence[_Member]]],
+    route: str,
+    members: Sequence[_Member],
     loss: Loss,
     cancelled: Callable[[], bool],
     in_helper: bool,
 ) -> list[Outcome]:
-    place, shared, ready = find_device(device), Tensors(), list[tuple[str, list[Start]]]()
-    for route, members in teams:
-        starts = [
-            Start(each.cell, _rebuilt(builder, each, in_helper).to(place), each.split, each.shape.outputs, shared)
-            for each in members
-        ]
-        refused = route == "stacked" and device is not None and not _stacks_on_device(starts[0])
-        ready += [("replayed", [start]) for start in starts] if refused else [(route, starts)]
-    return train_modules(ready, loss, cancelled)
+    place, shared = find_device(device), Tensors()
+    starts = [
+        Start(each.cell, _rebuilt(builder, each, in_helper).to(place), each.split, each.shape.outputs, shared)
+        for each in members
+    ]
+    if route == "stacked" and device is not None and not _stacks_on_device(starts[0]):
+        return [outcome for start in starts for outcome in train_modules([start], "alone", loss, cancelled)]
+    return train_modules(starts, route, loss, cancelled)
 
 
 def _stacks_on_device(start: Start) -> bool:

@@ -7,7 +7,6 @@ import numpy as np
 
 PROBE_ROWS = 5
 SLOTS = 5  # seeds that train together
-LANES = 16  # teams that share a GPU at one time
 _MOST_REPLAYED = 2**26  # numbers in a step. A replay keeps its memory to itself, so only small ones are worth it
 
 
@@ -50,8 +49,8 @@ class Profile:
         return seconds if on_cpu else seconds / 500 + 1e-11 * self.parameters
 
     def seconds(self, route: str, on_cpu: bool, batch_size: int, steps: int, scores: int, scored_rows: int) -> float:
-        """One seed's share of a training that is scored so many times. On a GPU, small teams run side by side."""
-        shares = {"stacked": 0.3, "replayed": 0.7} if on_cpu else {"stacked": 0.015, "replayed": 0.05}
+        """One seed's share of a training that is scored so many times."""
+        shares = {"stacked": 0.3, "replayed": 0.7}
         overhead = (self.step_seconds if on_cpu else 6e-5 * self.calls) * shares.get(route, 1.2)
         scoring = 1e-3 + self.arithmetic_seconds(scored_rows, on_cpu) / 2
         return steps * (overhead + self.arithmetic_seconds(batch_size, on_cpu)) + scores * scoring
@@ -65,4 +64,4 @@ class Profile:
         if self.foreign_randomness or share > 1 or numbers > _MOST_REPLAYED:
             return "alone"
         small = share < (0.35 if on_cpu else 0.05) and SLOTS * numbers <= _MOST_REPLAYED
-        return "stacked" if may_stack and self.stackable and small else "replayed"
+        return "stacked" if may_stack and self.stackable and small else "replayed" if on_cpu else "alone"

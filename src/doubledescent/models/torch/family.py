@@ -15,7 +15,7 @@ from doubledescent.errors import InputError, import_extra
 from doubledescent.models.descent import epochs_and_steps, scored_rows, settled
 from doubledescent.models.family import Cell, Family, Outcome, Problem, Shape, State
 from doubledescent.models.mlp.cells import cell_seconds
-from doubledescent.models.torch.costs import LANES, SLOTS, Profile, evaluated_rows, probe_rows
+from doubledescent.models.torch.costs import SLOTS, Profile, evaluated_rows, probe_rows
 from doubledescent.resources import require_memory
 from doubledescent.training import Training, layer_rates
 
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from doubledescent.models.torch.building import Builder, FittedModule
 
 _PROCESS_BYTES = 400e6
-_SHARED_SECONDS = 60  # of teams that share a GPU, whose results are all stored at the end
 _MOST_STEPS = 6000  # by default; a step costs ten to a hundred times the compiled trainer's
 
 
@@ -51,7 +50,7 @@ class TorchFamily(Family):
         self.device = None if device is None or str(device).partition(":")[0] == "cpu" else str(device)
         self.threaded = self.device is None  # an accelerator takes one batch at a time
         self._profiles: dict[tuple, Profile | InputError] = {}
-        self._seen: dict[Cell, _Load] = {}  # for `batches`, which does not see the data
+        self._routes: dict[Cell, str] = {}  # for `batches`, which does not see the data
 
     def on(self, device: str | None) -> Family:
         """The same family on another device."""
@@ -118,18 +117,8 @@ class TorchFamily(Family):
         return _PROCESS_BYTES + weights + (2 * load.bytes if self.device is None else 0)
 
     def batches(self, cells: Sequence[Cell]) -> list[list[Cell]]:
-        """The seeds of a stack go together. On a GPU so do small teams, as long as they leave it mostly free."""
-        teams = _teams({cell: self._seen[cell].route if cell in self._seen else "stacked" for cell in cells})
-        free = self._free_on_device() if self.device else None
-        if free is None or not all(cell in self._seen for cell in cells):
-            return teams
-        small = [team for team in teams if self._seen[team[0]].route != "alone"]
-        loads = [self._seen[team[0]] for team in small]
-        seconds = sum(self._seen[cell].seconds for team in small for cell in team)
-        shares = len(small) / LANES, 4 * sum(load.bytes for load in loads) / max(free, 1), seconds / _SHARED_SECONDS
-        count = min(math.ceil(max(shares)), len(small))
-        shared = [[cell for team in small[first::count] for cell in team] for first in range(count)]
-        return shared + [team for team in teams if self._seen[team[0]].route == "alone"]
+        """The seeds of a stack go together."""
+        return _teams({cell: self._routes.get(cell, "stacked") for cell in cells})
 
     def train(self, cells: Sequence[Cell], problem: Problem) -> Iterator[Outcome]:
         resolved = [
@@ -139,10 +128,10 @@ class TorchFamily(Family):
         routes = {cell: self._load(cell, problem).route for cell in resolved}
         teams = _teams(routes, lambda cell: (len(problem.split(cell).train), problem.shape(cell)))
         outcomes: dict[Cell, Outcome] = {}
-        for group in [teams] if self.device else [[team] for team in teams]:
-            profiled = [(routes[team[0]], {cell: self._profile(cell, problem) for cell in team}) for team in group]
-            trained = _torch("cells").train_teams(self.builder, self.device, profiled, problem)
-            outcomes.update(zip((cell for team in group for cell in team), trained, strict=True))
+        for team in teams:
+            profiles = {cell: self._profile(cell, problem) for cell in team}
+            trained = _torch("cells").train_team(self.builder, self.device, routes[team[0]], profiles, problem)
+            outcomes.update(zip(team, trained, strict=True))
         yield from (outcomes[cell] for cell in resolved)
 
     def initial(self, cell: Cell, shape: Shape) -> "FittedModule":
@@ -180,8 +169,8 @@ class TorchFamily(Family):
         step = found.activations * max(batch_size, min(evaluated_rows(row, on_cpu), scored_rows(split)) / 4)
         numbers = copies * found.parameters + step + (rows + scored_rows(split)) * math.prod(row)
         size = np.dtype(cell.training.dtype).itemsize * numbers * (SLOTS if route == "stacked" else 1)
-        self._seen[cell] = _Load(route, seconds, size)
-        return self._seen[cell]
+        self._routes[cell] = route
+        return _Load(route, seconds, size)
 
     def _profile(self, cell: Cell, problem: Problem) -> Profile | InputError:
         """The cell's profile, or what building or running its model raised."""

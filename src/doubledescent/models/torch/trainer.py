@@ -1,4 +1,4 @@
-"""Train groups of torch modules, and again at a lower rate those that blow up."""
+"""Train a team of torch modules, and again at a lower rate those that blow up."""
 
 import math
 import time
@@ -14,21 +14,18 @@ from doubledescent.models.family import Outcome
 from doubledescent.models.torch import building, seeding
 from doubledescent.models.torch.devices import cudnn_settings
 from doubledescent.models.torch.epochs import descend
-from doubledescent.models.torch.graphs import take_turns
 from doubledescent.models.torch.learner import Learner, Start
 
 _TURN_SECONDS = 0.04  # between looks for a cancellation, and for other threads that need torch
 
 
-def train_modules(
-    teams: Sequence[tuple[str, Sequence[Start]]], loss: Loss, cancelled: Callable[[], bool]
-) -> list[Outcome]:
-    """Train copies of the modules, on their device. A team is a route and its members.
+def train_modules(members: Sequence[Start], route: str, loss: Loss, cancelled: Callable[[], bool]) -> list[Outcome]:
+    """Train copies of the modules, on their device.
 
-    Only a "stacked" one has several. They differ in their seeds and rows alone, and in their replicates modulo SLOTS.
+    Only a "stacked" team has several. They differ in their seeds and rows alone, and in their replicates modulo SLOTS.
     """
-    starts = {start.cell: start for _, members in teams for start in members}
-    device, lent = teams[0][1][0].device, time.monotonic()
+    starts = {start.cell: start for start in members}
+    device, lent = members[0].device, time.monotonic()
 
     def between_steps() -> None:
         nonlocal lent
@@ -39,9 +36,7 @@ def train_modules(
             lent = time.monotonic()
 
     def run(attempts: list[Attempt]) -> None:
-        learners = {each.cell: Learner(each, starts[each.cell], loss) for each in attempts}
-        chosen = [(route, [learners[s.cell] for s in members if s.cell in learners]) for route, members in teams]
-        take_turns([descend(members, route, between_steps) for route, members in chosen if members], device)
+        descend([Learner(each, starts[each.cell], loss) for each in attempts], route, between_steps)
 
     with (
         seeding.seeded(0, device),
