@@ -23,6 +23,11 @@ class StorageError(InputError, OSError):
     """A run folder cannot be read or written."""
 
 
+def one_line(error: BaseException) -> str:
+    """Another library's message, fit to stand inside one of ours."""
+    return " ".join(str(error).split())
+
+
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
     """Import an optional dependency, or say which extra provides it."""
     try:

@@ -9,7 +9,7 @@ import numpy as np
 
 from doubledescent.api.curvatures import is_module
 from doubledescent.api.importing import import_object
-from doubledescent.errors import InputError, import_extra
+from doubledescent.errors import InputError, import_extra, one_line
 
 _CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model")
 
@@ -23,7 +23,7 @@ def build_model(reference: str, width: int | None = None) -> Any:
         return found() if width is None else found(width)
     except Exception as error:
         call = f"{reference}({'' if width is None else width})"
-        reason = f"{type(error).__name__}: {_one_line(error)}"
+        reason = f"{type(error).__name__}: {one_line(error)}"
         raise InputError(
             f"{call} failed ({reason}). It must return the model, and take nothing but --width."
         ) from error
@@ -96,7 +96,3 @@ def _require_match(weights: dict[str, Any], wanted: Mapping[str, Any], path: Pat
     if problems:
         more = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
         raise InputError(f"{path} does not fit the model: {problems[0]}{more}. Build the model that it was saved from.")
-
-
-def _one_line(error: Exception) -> str:
-    return " ".join(str(error).split())

@@ -14,7 +14,7 @@ import numpy as np
 
 from doubledescent.data.arrays import read_npz, seeded_global_generators
 from doubledescent.data.limits import require_values
-from doubledescent.errors import InputError, check_count
+from doubledescent.errors import InputError, check_count, one_line
 from doubledescent.files import atomic_path
 from doubledescent.resources import cache_folder, require_memory
 
@@ -100,7 +100,7 @@ def _openml_images(name: str) -> tuple[Pair, Pair]:
             X, y = fetch_openml(data_id=known.data_id, return_X_y=True, as_frame=False, parser="pandas", n_retries=1)
     except (OSError, ValueError, EOFError, HTTPException) as error:
         raise InputError(
-            f"{name} could not be downloaded from OpenML ({' '.join(str(error).split())}). Without a network, save "
+            f"{name} could not be downloaded from OpenML ({one_line(error)}). Without a network, save "
             f"the images with np.savez('{name}.npz', X=images, y=labels) and pass that file in place of the name."
         ) from error
     images, labels = X.astype(np.uint8).reshape(-1, *known.shape), y.astype(np.int64)

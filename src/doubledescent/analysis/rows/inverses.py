@@ -8,6 +8,7 @@ import numpy as np
 from scipy.linalg import LinAlgError, cho_solve, lapack, pinvh, solve_triangular
 
 from doubledescent.analysis.backend import CHUNK, NUMPY, spans
+from doubledescent.analysis.lapack import cholesky
 from doubledescent.analysis.linearization import Linearization
 from doubledescent.analysis.rows.inverse import Inverse, System, second_order_moves
 from doubledescent.analysis.spectra import checked, gram_spectrum
@@ -72,8 +73,8 @@ class Cholesky:
             matrix *= self.scales
             matrix *= self.scales.T
             norm = lapack.dlange("1", matrix.T)
-        self.upper, failed = lapack.dpotrf(matrix.T, overwrite_a=True, clean=False)
-        if failed or (norm and lapack.dpocon(self.upper, norm)[0] * _WORST_CONDITION < 1):
+        self.upper = cholesky(np.ascontiguousarray(matrix)).T
+        if norm and lapack.dpocon(self.upper, norm)[0] * _WORST_CONDITION < 1:
             raise LinAlgError
 
     def solve(self, vectors: np.ndarray) -> np.ndarray:

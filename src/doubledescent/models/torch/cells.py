@@ -16,7 +16,7 @@ from doubledescent.models.torch.building import Builder, build_module, module_st
 from doubledescent.models.torch.costs import Profile, probe_rows
 from doubledescent.models.torch.devices import find_device
 from doubledescent.models.torch.inspection import fingerprint
-from doubledescent.models.torch.learner import Start, Tensors
+from doubledescent.models.torch.learner import Start
 from doubledescent.models.torch.recognition import as_network
 from doubledescent.models.torch.seeding import seeded
 from doubledescent.models.torch.teams import can_stack
@@ -66,9 +66,9 @@ def _build_and_train(
     cancelled: Callable[[], bool],
     in_helper: bool,
 ) -> list[Outcome]:
-    place, shared = find_device(device), Tensors()
+    place = find_device(device)
     starts = [
-        Start(each.cell, _rebuilt(builder, each, in_helper).to(place), each.split, each.shape.outputs, shared)
+        Start(each.cell, _rebuilt(builder, each, in_helper).to(place), each.split, each.shape.outputs)
         for each in members
     ]
     if route == "stacked" and device is not None and not _stacks_on_device(starts[0]):

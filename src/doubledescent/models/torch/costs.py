@@ -35,9 +35,9 @@ class Profile:
     stackable: bool = False  # `vmap` can run it
     foreign_randomness: bool = False  # it draws from Python's or NumPy's generator, which teams would share
 
-    @property
-    def step_seconds(self) -> float:
-        return 6e-5 * self.calls + 1e-9 * self.parameters
+    def overhead_seconds(self, on_cpu: bool) -> float:
+        """What a step takes whatever its rows."""
+        return 6e-5 * self.calls + 1e-9 * self.parameters * on_cpu
 
     @property
     def row_seconds(self) -> float:
@@ -51,7 +51,7 @@ class Profile:
     def seconds(self, route: str, on_cpu: bool, batch_size: int, steps: int, scores: int, scored_rows: int) -> float:
         """One seed's share of a training that is scored so many times."""
         shares = {"stacked": 0.3, "replayed": 0.7}
-        overhead = (self.step_seconds if on_cpu else 6e-5 * self.calls) * shares.get(route, 1.2)
+        overhead = self.overhead_seconds(on_cpu) * shares.get(route, 1.2)
         scoring = 1e-3 + self.arithmetic_seconds(scored_rows, on_cpu) / 2
         return steps * (overhead + self.arithmetic_seconds(batch_size, on_cpu)) + scores * scoring
 
@@ -59,7 +59,7 @@ class Profile:
         """One of "compiled", "stacked", "replayed" and "alone". The middle two pay while a step is mostly overhead."""
         if self.plain and on_cpu and not self.foreign_randomness:
             return "compiled"
-        share = self.arithmetic_seconds(batch_size, on_cpu) / (self.step_seconds if on_cpu else 6e-5 * self.calls)
+        share = self.arithmetic_seconds(batch_size, on_cpu) / self.overhead_seconds(on_cpu)
         numbers = batch_size * self.activations + self.parameters
         if self.foreign_randomness or share > 1 or numbers > _MOST_REPLAYED:
             return "alone"

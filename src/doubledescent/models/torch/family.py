@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from doubledescent.errors import InputError, import_extra
+from doubledescent.errors import InputError, import_extra, one_line
 from doubledescent.models.descent import epochs_and_steps, scored_rows, settled
 from doubledescent.models.family import Cell, Family, Outcome, Problem, Shape, State
 from doubledescent.models.mlp.cells import cell_seconds
@@ -212,6 +212,6 @@ def _explained(error: Exception, cell: Cell, shape: Shape) -> InputError:
         return InputError(str(error))
     hint = " Tokens stay whole numbers only with scale=False." if "indices" in str(error) else ""
     return InputError(
-        f"The model of width {cell.width} failed: {type(error).__name__}: {' '.join(str(error).split())}. "
+        f"The model of width {cell.width} failed: {type(error).__name__}: {one_line(error)}. "
         f"It must take rows of shape {shape.inputs} and give {shape.outputs} outputs for each.{hint}"
     )

@@ -1,6 +1,7 @@
 """One attempt at training a module: the rate that it starts from, and its scores on the way."""
 
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -14,21 +15,14 @@ from doubledescent.models.torch import building, seeding
 from doubledescent.models.torch.inspection import layer_numbers
 from doubledescent.training import Batches, layer_rates
 
-Tensors = dict[tuple[int, str], torch.Tensor]  # inputs that are on the device already, by their array and precision
-
 
 class Start:
     """A cell's untrained module, on its device, and the rows that it meets."""
 
-    def __init__(self, cell: Cell, module: torch.nn.Module, split: Split, outputs: int, shared: Tensors) -> None:
-        self.cell, self.module, self.split, self.outputs, self._shared = cell, module, split, outputs, shared
+    def __init__(self, cell: Cell, module: torch.nn.Module, split: Split, outputs: int) -> None:
+        self.cell, self.module, self.split, self.outputs = cell, module, split, outputs
         self.device = building.trainable(module)[0].device
-
-    def inputs(self, rows: Rows) -> torch.Tensor:
-        key = id(rows.X), self.cell.training.dtype
-        if key not in self._shared:
-            self._shared[key] = building.as_inputs(rows.X, self.module)
-        return self._shared[key]
+        self.inputs: Callable[[Rows], torch.Tensor] = cache(lambda rows: building.as_inputs(rows.X, module))
 
     def first_attempt(self, loss: Loss) -> Attempt:
         cell, rows, rate = self.cell, self.split.train, self.cell.training.learning_rate

@@ -98,12 +98,7 @@ Team = Single | Stacked
 
 
 def _gradients(result: torch.Tensor, tensors: list[torch.Tensor], deltas: torch.Tensor) -> list[torch.Tensor]:
-    """Each is dense and laid out as its tensor is, which the optimisers' kernels need."""
-    found = torch.autograd.grad(result, tensors, deltas, materialize_grads=True)
-    return [
-        each if not each.is_sparse and each.stride() == like.stride() else torch.empty_like(like).copy_(each.to_dense())
-        for each, like in zip(found, tensors, strict=True)
-    ]
+    return [each.to_dense() for each in torch.autograd.grad(result, tensors, deltas, materialize_grads=True)]
 
 
 def _tensors(module: torch.nn.Module) -> list[torch.Tensor]:
